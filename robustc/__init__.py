@@ -8,13 +8,15 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from robustc import arguments as _takes
 from robustc.errors import InputError, RobustcError
 
 if TYPE_CHECKING:
+    import numpy as np
     import torch
+    from PIL.Image import Image
 
     from robustc_export.predictor import Predictor
 
@@ -35,16 +37,21 @@ __all__ = [
 _Path = str | os.PathLike[str]
 
 
+@_takes.checked()
 def load(run: _Path | None = None) -> torch.nn.Module:
-    """A run's student, in eval mode on the CPU: float pixels in [0, 1], NCHW, in; logits out."""
+    """A run's student, in eval mode on the CPU: float pixels in [0, 1], NCHW, in; logits out.
+
+    It has `classes`, `image_size`, `threat` (a dict of `norm` and `eps`) and `plain_state_dict()`.
+    """
     from robustc.models.store import load_student
     from robustc.runs import open_run
 
     return load_student(open_run(run))
 
 
+@_takes.checked(recipe=_takes.PATH | _takes.MAPPING)
 def distill(
-    recipe: _Path,
+    recipe: _Path | Mapping[str, Any],
     overrides: Mapping[str, Any] | Iterable[str] | None = None,
     out: _Path | None = None,
     *,
@@ -52,8 +59,9 @@ def distill(
     dry_run: bool = False,
     extend: _Path | None = None,
 ) -> dict[str, Any]:
-    """Train a student. `overrides` is `{"train.epochs": 2}` or `["train.epochs=2"]`.
+    """Train a student from a recipe: its name, its file or a dict of its keys.
 
+    `overrides` is `{"train.epochs": 2}` or `["train.epochs=2"]`.
     `extend` names a finished run of the same recipe with fewer epochs, from whose last step this one goes on.
     """
     from robustc.recipe.load import load_recipe
@@ -64,6 +72,7 @@ def distill(
     return run.distill(loaded, out, resume, dry_run, extend)
 
 
+@_takes.checked(recipe=_takes.PATH)
 def sweep(
     recipe: _Path,
     methods: str | Sequence[str] = (),
@@ -84,35 +93,59 @@ def sweep(
     return compare_runs(run_sweep(recipes, folder), folder / "comparison.png", may_be_empty=True)
 
 
+@_takes.checked()
 def evaluate(
-    model: _Path | None = None,
+    model: _Path | torch.nn.Module | None = None,
     *,
-    data: _Path | None = None,
+    data: Any = None,
     suite: str | None = None,
     attacks: str | Sequence[str] = (),
     eps: float | str | None = None,
     norm: str | None = None,
     limit: int | None = None,
     seed: int = 0,
-    transfer_from: _Path | None = None,
+    transfer_from: _Path | torch.nn.Module | None = None,
     teacher: str = "quick",
     device: str = "auto",
     batch_size: int | None = None,
     out: _Path | None = None,
+    corruptions: bool = False,
+    patch_size: float | None = None,
+    before_resize: bool = False,
+    baseline: _Path | torch.nn.Module | None = None,
+    min_clean: float | None = None,
+    min_robust: float | None = None,
+    arch: str | None = None,
+    mean: str | Sequence[float] | None = None,
+    std: str | Sequence[float] | None = None,
+    image_size: int | None = None,
+    fit: str | None = None,
+    crop: float | None = None,
+    classes: _Path | Sequence[str] | None = None,
 ) -> dict[str, Any]:
-    """Measure a run, an ONNX file or an engine, and write its report. The default is the standard suite."""
-    from robustc.evaluation.evaluate import Options, evaluate_run
-    from robustc.recipe.locate import absolute
-    from robustc_export.targets import SUFFIXES
+    """Measure a model, and write its report and model card. The default is the standard suite.
 
-    options = Options(data, suite, attacks, eps, norm, limit, seed, transfer_from, teacher, device, batch_size, out)
-    if model is None or absolute(model).is_dir() or Path(model).suffix.lower() not in SUFFIXES:
-        return evaluate_run(model, options)
-    from robustc_export.evaluate_file import evaluate_file
+    `model` is a run, an exported file, `timm/NAME`, `hf:OWNER/NAME`, a checkpoint, any ONNX file or a torch module.
+    `data` is a path, a pair `(pixels, labels)` of arrays or tensors, or a torch Dataset.
+    `arch` and the arguments after it say what someone else's model does not state itself.
+    An accuracy below `min_clean` or `min_robust` raises nothing: look at `passed` in the result.
+    """
+    from robustc.audit.evaluate import evaluate_any
+    from robustc.audit.hints import read_hints
+    from robustc.evaluation.options import Options
+    from robustc.evaluation.thresholds import Thresholds
 
-    return evaluate_file(absolute(model), options)
+    hints = read_hints(arch=arch, mean=mean, std=std, image_size=image_size, fit=fit, crop=crop, classes=classes)
+    attacks, least = attacks if isinstance(attacks, str) else list(attacks), Thresholds(min_clean, min_robust)
+    options = Options(
+        *(data, suite, attacks, eps, norm, limit, seed, None, teacher, device, batch_size, out),
+        *(corruptions, patch_size, before_resize),
+        least=least,
+    )
+    return evaluate_any(model, options, hints, transfer_from, baseline)
 
 
+@_takes.checked(data=_takes.PATH)
 def export(
     run: _Path | None = None,
     *,
@@ -123,27 +156,62 @@ def export(
     data: _Path | None = None,
     suite: str = "quick",
     device: str = "auto",
+    min_clean: float | None = None,
+    min_robust: float | None = None,
 ) -> dict[str, Any]:
     """Write, attack and time deployable files. A failed gate raises nothing: look at `passed` in the result."""
+    from robustc.evaluation.thresholds import Thresholds
     from robustc_export.export import export_run
 
-    return export_run(
-        run, trt=trt, precision=precision, max_drop=max_drop, limit=limit, data=data, suite=suite, device=device
-    )
+    gate: dict[str, Any] = {"max_drop": max_drop, "limit": limit, "data": data, "suite": suite}
+    return export_run(run, trt=trt, precision=precision, device=device, least=Thresholds(min_clean, min_robust), **gate)
 
 
-def predict(model: _Path, images: _Path | Sequence[_Path], *, device: str = "auto") -> list[dict[str, Any]]:
-    """Label image files, or the images in folders, with a run, an ONNX file or an engine."""
+_IMAGE = _takes.PATH | _takes.PICTURE | _takes.ARRAY
+
+
+@_takes.checked(model=_takes.PATH, images=_IMAGE | _takes.list_of(_IMAGE))
+def predict(
+    model: _Path, images: _Path | Image | np.ndarray | Sequence[_Path | Image | np.ndarray], *, device: str = "auto"
+) -> list[dict[str, Any]]:
+    """Label images with a run or an exported file: files, folders, Pillow images, or uint8 arrays (HWC)."""
     from robustc_export.predict import predict_files
 
-    return predict_files(model, [images] if isinstance(images, str | os.PathLike) else images, device)
+    return predict_files(model, images, device)
 
 
-def compare(runs: Sequence[_Path], *, plot: _Path = "comparison.png") -> dict[str, Any]:
-    """Several runs' reports side by side, and a plot of clean against robust accuracy."""
-    from robustc.evaluation.compare import compare_runs
+@_takes.checked(runs=_takes.list_of(_takes.MODEL))
+def compare(
+    runs: Sequence[_Path | torch.nn.Module],
+    *,
+    plot: _Path = "comparison.png",
+    data: Any = None,
+    suite: str | None = None,
+    eps: float | str | None = None,
+    norm: str | None = None,
+    limit: int | None = None,
+    corruptions: bool = False,
+    device: str = "auto",
+    arch: str | None = None,
+    mean: str | Sequence[float] | None = None,
+    std: str | Sequence[float] | None = None,
+    image_size: int | None = None,
+    fit: str | None = None,
+    crop: float | None = None,
+    classes: _Path | Sequence[str] | None = None,
+) -> dict[str, Any]:
+    """Several models side by side, and a plot of clean against robust accuracy.
 
-    return compare_runs(runs, plot)
+    Runs bring their reports. Any other model that `evaluate` takes is measured as the first run was.
+    With any argument from `data` to `corruptions`, every model is measured anew.
+    """
+    from robustc.audit.compare import compare_any
+    from robustc.audit.hints import read_hints
+    from robustc.evaluation.options import Options
+
+    hints = read_hints(arch=arch, mean=mean, std=std, image_size=image_size, fit=fit, crop=crop, classes=classes)
+    options = Options(data, suite, eps=eps, norm=norm, limit=limit, corruptions=corruptions, device=device)
+    return compare_any(list(runs), plot, options, hints)
 
 
 def __getattr__(name: str) -> Any:

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, model
 FORMAT = 1
 # How a run lists, reads, splits and shrinks its images. It keeps the rules that it began with; docs/data.md has both.
 FIRST_RULES, RULES = 1, 2
-_ADDED_LATER = {"definition": None, "antialias": False, "fit": "crop", "white_level": None}
+_ADDED_LATER = {"definition": None, "antialias": False, "fit": "crop", "white_level": None, "graph": None}
 
 
 class Record(BaseModel):
@@ -43,6 +43,7 @@ class ModelSpec(Record):
     antialias: bool = False  # in shrinking from image_size to input_size
     fit: str = "crop"  # how an image becomes a square
     white_level: float | None = None  # of images with over 8 bits
+    graph: str | None = None  # the ONNX file that a teacher is
 
     @property
     def built_by_timm(self) -> bool:

@@ -29,6 +29,7 @@ class Run:
         self.metrics_file = path / "metrics.jsonl"
         self.report_file = path / "report.json"
         self.page_file = path / "report.html"
+        self.card_file = path / "MODEL_CARD.md"
         self.pictures_file = path / "report.pictures.json"
         self.gallery_file = path / "gallery.npz"
         self.twin_folder = path / "twin"
@@ -49,6 +50,11 @@ class Run:
                 return True
             return self.started and {"format", "status", "threat"} <= set(json.loads(self.manifest_file.read_bytes()))
         return False
+
+    @property
+    def holds_only_a_report(self) -> bool:
+        """As the folder does that `evaluate` writes for a file, or for someone else's model."""
+        return self.report_file.is_file() and not self.started
 
     @property
     def finished(self) -> bool:

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
+from robustc.audit.hints import Hints
 from robustc.console import say, warn
 from robustc.errors import InputError
 from robustc.runs import open_run
@@ -21,7 +22,13 @@ _MOST_UPLOAD = "64mb"
 
 
 def serve(
-    run: str | None, compare: Sequence[str], host: str, port: int | None, password: str | None, device: str
+    run: str | None,
+    compare: Sequence[str],
+    hints: Hints,
+    host: str,
+    port: int | None,
+    password: str | None,
+    device: str,
 ) -> None:
     if not find_spec("gradio"):
         raise InputError("The demo needs Gradio. In robustc's folder run: pip install '.[demo]'")
@@ -39,7 +46,7 @@ def serve(
         from robustc_app.service import Demo
         from robustc_app.ui import build_page
 
-        demo = Demo(path, compare, device)
+        demo = Demo(path, compare, device, hints)
         if max(model.macs for model in demo.models) < _MACS_WORTH_SHARING:
             torch.set_num_threads(1)
         page = build_page(demo, folder)

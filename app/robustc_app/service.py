@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from robustc.audit.hints import Hints
 from robustc.data.batches import as_pixels
 from robustc.data.gallery import load_gallery
 from robustc.data.images import UNREADABLE, Reading, read_pixels, why_unreadable
@@ -36,11 +37,15 @@ _EXAMPLE_SECONDS, _CONFIDENT = 2, 0.9
 
 class Demo:
     def __init__(
-        self, run: str | os.PathLike[str] | None, compare: Sequence[str | os.PathLike[str]] = (), device: str = "auto"
+        self,
+        run: str | os.PathLike[str] | None,
+        compare: Sequence[str | os.PathLike[str]] = (),
+        device: str = "auto",
+        hints: Hints | None = None,
     ) -> None:
         self.run, self._device_name, self.device = open_run(run), device, pick_device(device)
         self.manifest, self.gallery = self.run.manifest(), load_gallery(self.run)
-        self.models, self.notes = load_models(self.run, compare, self.device)
+        self.models, self.notes = load_models(self.run, compare, hints or Hints(), self.gallery, self.device)
         self.student = next(model for model in self.models if model.role == "student")
         self._runtimes: dict[Path, tuple[int, Runtime]] = {}
         self._lock = threading.Lock()  # torch has one random generator, and each visitor has a seed
@@ -59,7 +64,7 @@ class Demo:
     def worked_example(self) -> int | None:
         """A gallery image on which an ordinary model is fooled and the student holds, best with confidence."""
         end, merits = time.monotonic() + _EXAMPLE_SECONDS, []
-        pair = [model for model in self.models if model.role in ("ordinary", "student")]
+        pair = [model for model in self.models if model.role in ("ordinary", "yours", "student")]
         for pixels, label in zip(self.gallery.images, self.gallery.labels.tolist(), strict=True):
             with self._working(pixels) as x:
                 *ordinary, student = (self._attack_model(model, x, self.usual_settings(label)) for model in pair)

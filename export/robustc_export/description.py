@@ -8,6 +8,7 @@ from robustc.data.images import Reading
 from robustc.errors import InputError
 
 INPUT, OUTPUT = "pixels", "logits"
+CARD_KEY = "robustc"  # in the metadata
 
 
 def reading_metadata(reading: Reading) -> dict[str, str]:

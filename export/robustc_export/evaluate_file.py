@@ -9,21 +9,22 @@ from pydantic import ValidationError
 from robustc.attacks.catalog import named_attack
 from robustc.errors import InputError
 from robustc.evaluation.eval_model import quick_logits
-from robustc.evaluation.evaluate import Options, images_for, report_folder, with_source
+from robustc.evaluation.evaluate import images_for, report_folder, with_source
 from robustc.evaluation.measure import build_report
+from robustc.evaluation.options import Options
 from robustc.evaluation.pictures import pictures
 from robustc.evaluation.report import Report
-from robustc.evaluation.request import CUSTOM, Request
+from robustc.evaluation.request import CUSTOM
 from robustc.evaluation.save import headline_of, save_report, why_not_headline, why_unfair
 from robustc.evaluation.suite import measuring, run_suite
 from robustc.hardware import pick_device
 from robustc.manifest import FORMAT, ModelCard
 from robustc.models.store import load_student
 from robustc.runs import Run
+from robustc_export.description import CARD_KEY
 from robustc_export.exported_file import ExportedFile
 from robustc_export.runtime import Runtime
 from robustc_export.targets import open_file, target_of
-from robustc_export.to_onnx import CARD_KEY
 
 
 def evaluate_file(path: Path, options: Options) -> dict[str, Any]:
@@ -34,30 +35,31 @@ def evaluate_file(path: Path, options: Options) -> dict[str, Any]:
         card = run.manifest()
     elif options.data is None and not card.data.source:
         raise InputError(f"{path} does not say where its test images are. Give them with --data.")
-    request, where = options.request(card.threat), pick_device(options.device)
+    request, where = options.request(card.threat, runtime.description.reading), pick_device(options.device)
     destination = report_folder(options.out or path.with_name(f"{path.name}.report"), None)
 
     with measuring(where):
         file = ExportedFile(runtime, path, target_of(path).describe(path).graph, card.model, where)
         student = quick_logits(load_student(run).to(where)) if at_home else None
         model = file.eval_model(student, str(at_home), options.batch_size)
+        source, images, warnings = images_for(card, options.data, options.limit)
+        baseline = options.baseline.on_its_own_terms(images, card.classes) if options.baseline else None
         if options.transfer_from is not None:
-            model = with_source(model, card, options.transfer_from)
+            model = with_source(model, card, options.transfer_from, images)
         elif student and request.suite != CUSTOM:
             request = replace(request, attacks=(*request.attacks, named_attack("transfer-pgd")))
-        source, images, warnings = images_for(card, options.data, options.limit)
         if model.victim.guide is None:
-            request = _black_box_only(request, file.why_not_rebuilt)
+            request = request.without_gradients(file.why_not_rebuilt)
             warnings.append(
                 f"Only black-box attacks ran, because {file.why_not_rebuilt}. They are weaker than gradient attacks, "
                 "so the true robust accuracy is probably lower. Evaluate the file inside its run's export folder."
             )
         evaluation = run_suite(model, images, request)
-        report = build_report(evaluation, request, card, path, source)
-        shown = pictures(evaluation, None, card.classes)
+        report = build_report(evaluation, request, card, str(path), source, baseline)
+        shown = pictures(evaluation, None, card.classes, request)
     gradients = [name for name, used in (("its graph in PyTorch", file.rebuilt), ("the fp32 student", student)) if used]
     report.runtime, report.gradients = runtime.name, " and ".join(gradients) or None
-    report.transfer_from = options.transfer_name
+    options.conclude(report)
     report.warnings += [*warnings, *filter(None, [runtime.description.failed_gate])]
     aside = None if options.out else _why_aside(report, destination, path, card)
     return save_report(report, shown, destination, None, aside)
@@ -81,14 +83,3 @@ def _why_aside(report: Report, folder: Run, path: Path, card: ModelCard) -> str 
     if not card.data.source:  # the file does not name its test images, so the first report's count as its own
         card = card.model_copy(update={"data": card.data.model_copy(update={"source": old.data.source})})
     return None if why_unfair(old, None, card) else why_not_headline(report, old, card)
-
-
-def _black_box_only(request: Request, why: str) -> Request:
-    usable = [attack for attack in request.attacks if attack.access == "black-box"]
-    if request.suite == CUSTOM:
-        if len(usable) < len(request.attacks):
-            raise InputError(f"This file gives no gradients: {why}. Use --attack square, or a suite.")
-        return request
-    if not any(attack.kind == "square" for attack in usable):
-        usable.append(named_attack("square-1000" if request.suite == "quick" else "square"))
-    return replace(request, suite="black-box", attacks=tuple(usable))

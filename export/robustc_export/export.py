@@ -20,6 +20,7 @@ from robustc.evaluation.page import refresh_page
 from robustc.evaluation.request import at_least, choice, read_request
 from robustc.evaluation.statistics import commonest, share
 from robustc.evaluation.suite import measuring
+from robustc.evaluation.thresholds import Thresholds
 from robustc.files import check_writable
 from robustc.hardware import describe, pick_device
 from robustc.manifest import FORMAT
@@ -46,10 +47,12 @@ def export_run(
     data: str | os.PathLike[str] | None,
     suite: str,
     device: str,
+    least: Thresholds,
 ) -> dict[str, Any]:
     names = [part for name in ([precision] if isinstance(precision, str) else precision) for part in name.split(",")]
     precisions = list(dict.fromkeys(choice("--precision", name, PRECISIONS) for name in names)) or ["fp32"]
     at_least(1, limit=limit)
+    least.check()
     if not 0 <= max_drop <= 100:
         raise InputError(f"--max-drop is in points of accuracy, from 0 to 100, not {max_drop}.")
     targets = [TARGETS[name] for name in (("onnx", "tensorrt") if trt else ("onnx",))]
@@ -77,6 +80,12 @@ def export_run(
             eager = TorchRuntime(run, device)
             timing = _time(eager, products, images)
             earlier = _publish(run, products)
+            problems = [
+                f"{row.path}: {shortfall}."
+                for row in (product.row for product in products)
+                if row.clean is not None and row.robust is not None
+                for shortfall in least.shortfalls(row.clean, row.robust)
+            ]
             table = ExportTable(
                 format=FORMAT,
                 folder=str(run.export_folder),
@@ -94,7 +103,8 @@ def export_run(
                     runtime=eager.name, bytes=run.weights_file.stat().st_size, **dict(gate.reference), **dict(timing)
                 ),
                 files=[product.row for product in products],
-                passed=all(product.row.passed is not False for product in products),
+                problems=problems,
+                passed=not problems and all(product.row.passed is not False for product in products),
                 warnings=warnings,
                 earlier_files=earlier,
             )

@@ -12,8 +12,9 @@ from robustc.errors import first_line
 from robustc.evaluation.eval_model import EvalModel, default_batch_size
 from robustc.files import content_key, file_hash
 from robustc.manifest import ModelSpec
+from robustc.models.onnx_graph import TorchGraph
+from robustc.speed.fixed_conv import FixedConv2d
 from robustc_export.runtime import Runtime
-from robustc_export.torch_graph import TorchGraph
 
 _REBUILT_TOLERANCE = 0.1  # of the logits' spread; rounding alone stays far below it
 
@@ -27,7 +28,8 @@ class ExportedFile:
         self.why_not_rebuilt = "the ONNX file that it was built from is not beside it"
         if graph is not None:
             try:
-                self.rebuilt = self._checked(TorchGraph(onnx.load(graph, load_external_data=False), device))
+                model = onnx.load(graph, load_external_data=False)
+                self.rebuilt = self._checked(TorchGraph(model, device, FixedConv2d))
             except (NotImplementedError, RuntimeError, TypeError, ValueError, KeyError, IndexError) as error:
                 self.why_not_rebuilt = f"robustc cannot differentiate it: {first_line(error)}"
 
@@ -50,7 +52,7 @@ class ExportedFile:
             identity=content_key([file_hash(self.path), self.runtime.name, student_hash]),
             class_count=self.spec.class_count,
             device=self.device,
-            batch_size=batch_size or default_batch_size(self.spec, self.device),
+            batch_size=batch_size or default_batch_size(self.spec.input_size, self.device),
         )
 
     @torch.no_grad()

@@ -1,24 +1,24 @@
-"""`robustc predict`: label files and folders with a run, an ONNX file or an engine."""
+"""`robustc predict`: label files and folders with a run or an exported file."""
 
 import os
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from robustc.console import warn
 from robustc.data.listing import images_under
 from robustc.errors import InputError
-from robustc_export.predictor import label_images
+from robustc_export.predictor import label_images, listed
 from robustc_export.runtime import Runtime
 from robustc_export.targets import open_file
 
 
-def predict_files(
-    model: str | os.PathLike[str], inputs: Sequence[str | os.PathLike[str]], device: str
-) -> list[dict[str, Any]]:
-    paths: list[Path] = []
-    for path in (Path(name).expanduser() for name in inputs):
-        if not path.exists():
+def predict_files(model: str | os.PathLike[str], inputs: Any, device: str) -> list[dict[str, Any]]:
+    paths: list[Any] = []
+    for image in listed(inputs):
+        if not isinstance(image, str | os.PathLike):
+            paths.append(image)
+            continue
+        if not (path := Path(image).expanduser()).exists():
             raise InputError(f"{path} was not found. Give image files or folders.")
         found = images_under(path) if path.is_dir() else [path]
         if not found:

@@ -1,7 +1,7 @@
 """Predicting from an exported file, with NumPy and Pillow and no torch."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,12 +9,12 @@ import numpy as np
 from PIL import Image
 
 from robustc.console import warn
-from robustc.data.images import UNREADABLE, Reading, fitted, read_pixels, upright, why_unreadable
+from robustc.data.images import UNREADABLE, Reading, fitted, from_array, read_pixels, upright, why_unreadable
 from robustc.errors import InputError, RobustcError
 from robustc_export.runtime import Runtime
 from robustc_export.targets import open_file
 
-Picture = str | os.PathLike[str] | Image.Image
+Picture = str | os.PathLike[str] | Image.Image | np.ndarray
 BATCH_SIZE = 32
 
 
@@ -30,6 +30,7 @@ class Predictor:
         """From float pixels in [0, 1], NCHW, at the model's size."""
         about = self._runtime.description
         shape = (about.channels, about.image_size, about.image_size)
+        pixels = np.asarray(pixels)
         if pixels.shape[1:] != shape or pixels.dtype.kind != "f":
             raise InputError(
                 f"Give float pixels in [0, 1] of shape {('N', *shape)}, not {pixels.dtype} {pixels.shape}."
@@ -37,14 +38,41 @@ class Predictor:
         return self._runtime.logits(np.ascontiguousarray(pixels, np.float32))
 
     def predict(self, images: Picture | Sequence[Picture]) -> list[dict[str, Any]]:
-        """`{"path", "label", "confidence"}` for each file or Pillow image. Confidence is from 0 to 1.
+        """`{"path", "label", "confidence"}` for each file, Pillow image or uint8 array.
 
-        An image that cannot be read has a `label` of None and an `error`. If none can be read, InputError is raised.
+        Confidence is from 0 to 1. An image that cannot be read has a `label` of None and an `error`.
+        If none can be read, InputError is raised.
         """
-        return label_images(self._runtime, [images] if isinstance(images, str | os.PathLike | Image.Image) else images)
+        return label_images(self._runtime, listed(images))
 
 
-def label_images(runtime: Runtime, images: Sequence[Picture]) -> list[dict[str, Any]]:
+def listed(images: Picture | Sequence[Picture]) -> list[Any]:
+    """Paths and Pillow images."""
+    one = isinstance(images, str | os.PathLike | Image.Image) or (
+        isinstance(images, np.ndarray) and images.ndim in (2, 3)
+    )
+    if not one and not isinstance(images, Iterable):
+        raise InputError(f"Give image files, Pillow images or arrays, not {type(images).__name__}.")
+    return [_as_path_or_image(image) for image in ([images] if one else images)]  # type: ignore[union-attr]
+
+
+def _as_path_or_image(image: Any) -> Any:
+    if isinstance(image, str | os.PathLike | Image.Image):
+        return image
+    if (
+        not isinstance(image, np.ndarray)
+        or image.dtype != np.uint8
+        or image.shape[2:] not in ((), (1,), (3,))
+        or image.ndim < 2
+    ):
+        given = f"{image.dtype} {image.shape}" if isinstance(image, np.ndarray) else type(image).__name__
+        raise InputError(
+            f"An image is a file, a Pillow image or a uint8 array of height, width and channels, not {given}."
+        )
+    return from_array(np.atleast_3d(image))
+
+
+def label_images(runtime: Runtime, images: Sequence[Any]) -> list[dict[str, Any]]:
     about = runtime.description
     paths = (None if isinstance(image, Image.Image) else os.fspath(image) for image in images)
     answers: list[dict[str, Any]] = [{"path": path, "label": None, "confidence": None} for path in paths]
@@ -71,7 +99,7 @@ def label_images(runtime: Runtime, images: Sequence[Picture]) -> list[dict[str, 
     return answers
 
 
-def _pixels(image: Picture, reading: Reading) -> np.ndarray:
+def _pixels(image: Any, reading: Reading) -> np.ndarray:
     if isinstance(image, Image.Image):
         return fitted(upright(image, reading), reading)
     return read_pixels(Path(image), reading)

@@ -20,8 +20,8 @@ from robustc.evaluation.diagnostics import worst_found
 from robustc.evaluation.eval_model import EvalModel
 from robustc.hardware import reseed
 from robustc.losses import kl
+from robustc.models.onnx_graph import TorchGraph
 from robustc_export.int8 import LARGEST_CPU_WEIGHT, LAYERS, quantise
-from robustc_export.torch_graph import TorchGraph
 
 _CALIBRATION_BATCHES, _MOST_CALIBRATION_IMAGES, _SENSITIVITY_IMAGES = 8, 256, 32
 # The share of the rounding noise to remove, and the most of the weights that may stay in float for it.

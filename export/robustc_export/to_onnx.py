@@ -11,12 +11,10 @@ from robustc.data.images import Reading
 from robustc.errors import RobustcError, first_line
 from robustc.manifest import Manifest, ModelCard
 from robustc.models.classifier import Classifier, Output
+from robustc.models.onnx_graph import OPSET
 from robustc.recipe.schema import NAMED_SOURCES
-from robustc_export.description import INPUT, OUTPUT, reading_metadata
+from robustc_export.description import CARD_KEY, INPUT, OUTPUT, reading_metadata
 from robustc_export.quiet import quietly
-
-OPSET = 18
-CARD_KEY = "robustc"
 
 
 class _InHalf(nn.Module):

@@ -12,6 +12,7 @@ from robustc.attacks.apgd import apgd
 from robustc.attacks.ascent import ascend
 from robustc.attacks.fab import RATES, fab
 from robustc.attacks.goals import log_odds_against, margin, targeted_dlr
+from robustc.attacks.patch import USUAL_AREA, patch
 from robustc.attacks.search import Search
 from robustc.attacks.square import MOVES, square
 from robustc.errors import InputError, near_match
@@ -38,6 +39,7 @@ KINDS = {
     "apgd-t": Kind("Targeted APGD", "iterative", 100, 9, targeted=True),
     "fab-t": Kind("Targeted FAB", "iterative", 100, 9, targeted=True, norms=RATES),
     "square": Kind("Square", "black-box", 5000, norms=MOVES),
+    "patch": Kind("A square patch of any colours", "iterative", 60, 4),
     "transfer-fgsm": Kind("FGSM made on another model", "black-box", 1),
     "transfer-pgd": Kind("PGD made on another model", "black-box", 20),
     "transfer-mim": Kind("MIM made on another model", "black-box", 10),
@@ -57,6 +59,7 @@ class Attack:
     kind: str
     steps: int
     rounds: int
+    area: float | None = None  # a patch's share of the image. Every other attack keeps to the budget.
 
     @property
     def access(self) -> Access:
@@ -81,12 +84,14 @@ class Attack:
         parts = [kind.title]
         if self.kind == "apgd-t":
             parts[0] += " on the DLR loss" if class_count >= 4 else " on the margin (DLR needs 4 classes)"
+        if self.area:
+            parts[0] += f" over {100 * self.area:g}% of the image"
         if self.steps > 1:
             parts.append(f"{self.steps:,} {'queries' if self.kind == 'square' else 'steps'}")
         if kind.targeted:
             parts.append(f"{rounds} target class{'es' if rounds > 1 else ''}")
         elif rounds > 1:
-            parts.append(f"{rounds} restarts")
+            parts.append(f"{rounds} {'places' if self.area else 'restarts'}")
         return ", ".join(parts)
 
     def run(self, search: Search, round_number: int = 0) -> None:
@@ -111,6 +116,8 @@ class Attack:
                 fab(search, steps)
             case "square":
                 square(search, steps)
+            case "patch":
+                patch(search, steps, round_number)
 
 
 def named_attack(text: str) -> Attack:
@@ -125,4 +132,4 @@ def named_attack(text: str) -> Attack:
     if kind.endswith(("fgsm", "mim")) and rounds > 1:
         raise InputError(f"{kind} has no random start, so restarts would repeat it. Use pgd-{steps}x{rounds}.")
     suffix = f"-{steps}x{rounds}" if match[3] else f"-{steps}" if match[2] else ""
-    return Attack(kind + suffix, kind, steps, rounds)
+    return Attack(kind + suffix, kind, steps, rounds, USUAL_AREA if kind == "patch" else None)

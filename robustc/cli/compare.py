@@ -3,17 +3,33 @@ from typing import Annotated, Any
 import typer
 
 import robustc
+from robustc.cli import output
 from robustc.cli.output import TRIVIAL, Json, print_json, print_table
-from robustc.console import budget, compact, percent, warn
+from robustc.console import compact, percent, warn
 
 
 def compare(
-    runs: Annotated[list[str], typer.Argument(help="Run folders, or a sweep's folder.")],
+    runs: Annotated[list[str], typer.Argument(help="Runs, a sweep's folder, or any models that evaluate takes.")],
     plot: Annotated[str, typer.Option(metavar="FILE", help="The plot: a .png, .svg or .pdf.")] = "comparison.png",
+    data: output.Data = None,
+    suite: Annotated[str | None, typer.Option(help="Measure every model anew with this list of attacks.")] = None,
+    eps: Annotated[str | None, typer.Option(help="Or at this budget, like 4/255.")] = None,
+    norm: Annotated[str | None, typer.Option(help="Or in this norm.")] = None,
+    limit: Annotated[int | None, typer.Option(help="Or on this many test images.")] = None,
+    corruptions: output.Corruptions = False,
+    device: output.Device = "auto",
+    arch: output.Arch = None,
+    mean: output.Mean = None,
+    std: output.Std = None,
+    image_size: output.ImageSize = None,
+    fit: output.Fit = None,
+    crop: output.Crop = None,
+    classes: output.Classes = None,
     as_json: Json = False,
 ) -> None:
-    """One table and one clean-against-robust plot of several runs."""
-    (print_json if as_json else print_comparison)(robustc.compare(runs, plot=plot))
+    """One table and one plot of several models. One with no report is measured as the first run was."""
+    given = {name: value for name, value in locals().items() if name != "as_json"}
+    (print_json if as_json else print_comparison)(robustc.compare(**given))
 
 
 def print_comparison(result: dict[str, Any]) -> None:
@@ -24,20 +40,22 @@ def print_comparison(result: dict[str, Any]) -> None:
 
 
 def _print_runs(result: dict[str, Any]) -> None:
+    corrupted = any(row["corrupted"] is not None for row in result["runs"])
     rows = [
         [
             *(row[key] for key in ("run", "method", "arch", "suite")),
-            budget(row["norm"], row["eps"]),
+            row["threat"],
             f"{row['images']:,}" + (" held-out" if row["data"].get("split") == "val" else ""),
             *(percent(row[key]) for key in ("clean", "robust")),
             "{:.1f} to {:.1f}".format(*row["robust_interval"]),
             percent(row["trivial"]),
-            *(compact(row[key]) for key in ("parameters", "macs")),
+            *([percent(row["corrupted"])] * corrupted),
+            *(compact(row[key]) if row[key] else "-" for key in ("parameters", "macs")),
         ]
         for row in result["runs"]
     ]
     headings = ["Run", "Method", "Network", "Suite", "Budget", "Images", "Clean", "Robust", "95% interval"]
-    print_table([*headings, "Trivial", "Parameters", "MACs"], rows, words=5)
+    print_table([*headings, "Trivial", *["Corrupted"] * corrupted, "Parameters", "MACs"], rows, words=5)
     if len(result["groups"]) < len(rows):
         print("\nMean and standard deviation over seeds:\n")
         headings = ["Runs", "Seeds", "Clean", "Robust", "Trivial", "Seconds an epoch"]
@@ -51,4 +69,5 @@ def _group_row(group: dict[str, Any]) -> list[str]:
         return f"{mean:.1f}" if spread is None else f"{mean:.1f} ± {spread:.1f}"
 
     seeds, seconds = len(group["seeds"]), group["seconds_per_epoch"]
-    return [group["name"], str(seeds), figure("clean"), figure("robust"), percent(group["trivial"]), f"{seconds:.1f}"]
+    time = "-" if seconds is None else f"{seconds:.1f}"
+    return [group["name"], str(seeds), figure("clean"), figure("robust"), percent(group["trivial"]), time]

@@ -3,52 +3,66 @@ from typing import Annotated
 import typer
 
 import robustc
-from robustc.cli.output import Data, Device, Json, print_json, print_verdict
+from robustc.cli import output
+from robustc.console import say
 from robustc.norms import NORMS
+
+_MODEL = "A run, an exported file, timm/NAME, hf:OWNER/NAME, a checkpoint or any .onnx file. Default: the newest run."
 
 
 def evaluate(
-    model: Annotated[
-        str | None, typer.Argument(help="A run folder, .onnx file or engine. Default: the newest run.")
+    model: Annotated[str | None, typer.Argument(help=_MODEL)] = None,
+    data: output.Data = None,
+    suite: Annotated[
+        str | None, typer.Option(help="The list of attacks: quick, standard (the default) or full (AutoAttack).")
     ] = None,
-    data: Data = None,
-    suite: Annotated[str | None, typer.Option(help="quick, standard (the default) or full (AutoAttack).")] = None,
     attack: Annotated[
-        list[str] | None, typer.Option(help="Run this attack, like fgsm, pgd-50x5 or square. Repeatable.")
+        list[str] | None, typer.Option(help="Run this attack, like fgsm, pgd-50x5, square or patch. Repeatable.")
     ] = None,
     eps: Annotated[str | None, typer.Option(help="The budget, like 8/255. Default: the one trained for.")] = None,
     norm: Annotated[str | None, typer.Option(help=f"{' or '.join(NORMS)}. Default: the one trained for.")] = None,
+    corruptions: output.Corruptions = False,
+    patch_size: Annotated[
+        float | None, typer.Option(metavar="SHARE", help="The patch's share of the image's area. Default: 0.05.")
+    ] = None,
+    before_resize: Annotated[
+        bool, typer.Option("--before-resize", help="Apply the budget to each photo as it is stored.")
+    ] = False,
+    baseline: Annotated[
+        str | None, typer.Option(metavar="MODEL", help="Give this model the same test, and compare the two.")
+    ] = None,
+    min_clean: output.MinClean = None,
+    min_robust: output.MinRobust = None,
     limit: Annotated[int | None, typer.Option(help="Use this many test images. Default: all.")] = None,
     seed: Annotated[int, typer.Option(help="Seeds the attacks.")] = 0,
     transfer_from: Annotated[
-        str | None, typer.Option(metavar="RUN", help="Also attack with images made on this run, or on 'teacher'.")
+        str | None, typer.Option(metavar="MODEL", help="Also attack with images made on this model, or on 'teacher'.")
     ] = None,
     teacher: Annotated[str, typer.Option(help="How to measure the teacher: quick, same or skip.")] = "quick",
-    device: Device = "auto",
+    device: output.Device = "auto",
     batch_size: Annotated[int | None, typer.Option(help="Images attacked at once.")] = None,
     out: Annotated[str | None, typer.Option(metavar="DIR", help="Write report.json here, whatever is there.")] = None,
-    as_json: Json = False,
+    arch: output.Arch = None,
+    mean: output.Mean = None,
+    std: output.Std = None,
+    image_size: output.ImageSize = None,
+    fit: output.Fit = None,
+    crop: output.Crop = None,
+    classes: output.Classes = None,
+    as_json: output.Json = False,
 ) -> None:
-    """Measure clean and robust accuracy, and write report.json and report.html."""
-    report = robustc.evaluate(
-        model,
-        data=data,
-        suite=suite,
-        attacks=attack or (),
-        eps=eps,
-        norm=norm,
-        limit=limit,
-        seed=seed,
-        transfer_from=transfer_from,
-        teacher=teacher,
-        device=device,
-        batch_size=batch_size,
-        out=out,
-    )
+    """Measure any model's clean and robust accuracy, and write its report and model card."""
+    given = {name: value for name, value in locals().items() if name not in ("attack", "as_json")}
+    report = robustc.evaluate(**given, attacks=attack or ())
     if as_json:
-        print_json(report)
-        return
-    print_verdict(report)
-    if report.get("gradients"):
-        print(f"Every verdict came from the file, in {report['runtime']}; gradients came from {report['gradients']}.")
-    print(f"Report: {report['page']}")
+        output.print_json(report)
+    else:
+        output.print_verdict(report)
+        if report.get("gradients"):
+            print(
+                f"Every verdict came from the file, in {report['runtime']}; gradients came from {report['gradients']}."
+            )
+        print(f"Report: {report['page']}")
+    if report.get("passed") is False:
+        say(f"The model failed: {'; '.join(report['problems'])}.")
+        raise typer.Exit(output.GATE_FAILED)

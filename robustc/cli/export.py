@@ -3,10 +3,8 @@ from typing import Annotated, Any
 import typer
 
 import robustc
-from robustc.cli.output import TRIVIAL, Data, Device, Json, print_json, print_table
+from robustc.cli.output import GATE_FAILED, TRIVIAL, Data, Device, Json, MinClean, MinRobust, print_json, print_table
 from robustc.console import budget, compact, percent, say, warn
-
-GATE_FAILED = 3
 
 
 def export(
@@ -17,13 +15,14 @@ def export(
     limit: Annotated[int, typer.Option(help="Test images to attack each file on.")] = 1000,
     data: Data = None,
     suite: Annotated[str, typer.Option(help="The attacks: quick, standard or full.")] = "quick",
+    min_clean: MinClean = None,
+    min_robust: MinRobust = None,
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
     """Write ONNX files and TensorRT engines, and attack and time each one."""
-    result = robustc.export(
-        run, precision=precision or (), trt=trt, max_drop=max_drop, limit=limit, data=data, suite=suite, device=device
-    )
+    given = {name: value for name, value in locals().items() if name not in ("precision", "as_json")}
+    result = robustc.export(**given, precision=precision or ())
     if as_json:
         print_json(result)
     else:
@@ -32,6 +31,8 @@ def export(
         if row["passed"] is False:
             cure = "Ship a higher precision instead." if row["runtime"] else "To build it untested, add --device cpu."
             say(f"{row['path']} failed the gate: {'; '.join(row['problems'])}. {cure}")
+    for problem in result["problems"]:
+        say(problem)
     if not result["passed"]:
         raise typer.Exit(GATE_FAILED)
 

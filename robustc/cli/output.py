@@ -1,6 +1,7 @@
 """What the commands share: common flags, and printing a result as JSON or for people."""
 
 import json
+import statistics
 from collections.abc import Iterable, Sequence
 from typing import Annotated, Any
 
@@ -17,6 +18,26 @@ Sets = Annotated[
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
 Data = Annotated[str | None, typer.Option(help="A data set, folder, table or .npz. Default: the one trained on.")]
 
+MinClean = Annotated[float | None, typer.Option(metavar="PERCENT", help="Exit with code 3 below this clean accuracy.")]
+MinRobust = Annotated[
+    float | None, typer.Option(metavar="PERCENT", help="Exit with code 3 below this robust accuracy.")
+]
+Corruptions = Annotated[bool, typer.Option("--corruptions", help="Also measure under noise, blur, JPEG and lighting.")]
+
+
+def _hint(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text, rich_help_panel="For a model that robustc did not train")
+
+
+Arch = Annotated[str | None, _hint("ARCH", "A checkpoint's network, like resnet18 or timm/NAME.")]
+Mean = Annotated[str | None, _hint("R,G,B", "Subtracted from pixels that run from 0 to 1.")]
+Std = Annotated[str | None, _hint("R,G,B", "They are then divided by this.")]
+ImageSize = Annotated[int | None, _hint("PIXELS", "The side of its input.")]
+Fit = Annotated[str | None, _hint("HOW", "How a photo becomes a square: crop, pad or squash.")]
+Crop = Annotated[float | None, _hint("SHARE", "The share of the side that is kept, like 0.875.")]
+Classes = Annotated[str | None, _hint("NAMES", "Its outputs in order: a list with commas, or a file.")]
+
+GATE_FAILED = 3
 TRIVIAL = "Trivial is the accuracy of always giving the commonest class."
 _WIDTH_WHEN_PIPED = 200
 
@@ -47,20 +68,43 @@ def print_verdict(report: dict[str, Any]) -> None:
 
 
 def _print_figures(report: dict[str, Any]) -> None:
-    teacher, rows = report.get("teacher"), [_row("Student" if "student" in report else "File", report)]
+    role = "Model" if "origin" in report else "Student" if "student" in report else "File"
+    teacher, rows = report.get("teacher"), [_row(role, report)]
     if fresh := report.get("without_duplicates"):
         rows.append(_row("Without duplicates", {"suite": report["suite"], **fresh}))
+    if baseline := report.get("baseline"):
+        rows.append(_row("Ordinary model" if baseline["ordinary"] else "Baseline", baseline))
     if teacher:
         rows.append(_row("Teacher", teacher))
     print_table(["", "Suite", "Images", "Clean", "Robust", "95% interval", "Trivial"], rows, words=2)
     attacks = ", then ".join(f"{name} {percent(accuracy)}" for name, accuracy in report["attacks"].items())
     where = ", on held-out training images" if report["data"].get("split") == "val" else ""
-    print(f"\nAt {budget(report['norm'], report['eps'])}{where}: {attacks}.\n{TRIVIAL}")
+    where += ", before resizing" * bool(report.get("before_resize"))
+    patch = f"a patch of {100 * report.get('patch_size', 0):g}% of the area"
+    threat = f"At {budget(report['norm'], report['eps'])}" + f" or with {patch}" * ("patch_size" in report)
+    only_a_patch = all(each["name"].startswith("patch") or each["self_check"] for each in report["attack_details"])
+    print(f"\n{f'With {patch}' if only_a_patch else threat}{where}: {attacks}.\n{TRIVIAL}")
+    if "corruptions" in report:
+        _print_corruptions(report)
     if teacher and teacher["images"] < report["images"] and "student_clean" in teacher:
         alike = percent(teacher["student_clean"])
         print(f"On the teacher's {teacher['images']:,} images, the student's clean accuracy is {alike}.")
     if teacher and teacher.get("ordinary"):
         print("The teacher is an ordinary model, so it falls to attacks. The student's robustness is its own.")
+
+
+def _print_corruptions(report: dict[str, Any]) -> None:
+    def mean(of: dict[str, Any], name: str) -> str:
+        return percent(statistics.mean(of["corruptions"][name].values()))
+
+    models = [report, *filter(None, [report.get("baseline")])]
+    rows = [
+        [name, *map(percent, by_severity.values()), *(mean(each, name) for each in models)]
+        for name, by_severity in report["corruptions"].items()
+    ]
+    print()
+    headings = ["Corruption", "Severity 1", *"2345", "Mean", "Baseline"][: 6 + len(models)]
+    print_table(headings, [*rows, ["all", *[""] * 5, *(percent(each["corrupted"]) for each in models)]])
 
 
 def _row(role: str, figures: dict[str, Any]) -> list[str]:

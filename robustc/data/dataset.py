@@ -23,6 +23,7 @@ class Dataset:
     white_level: float | None = None
     warnings: list[str] = field(default_factory=list)  # but for those about the test images, which evaluation gives
     also_seen: tuple[str, ...] = ()
+    drew_test: bool = False  # the source has no test split of its own
 
     @property
     def image_size(self) -> int:

@@ -1,6 +1,5 @@
 """Bringing a split to one size and channel count. Files are decoded once, into a cache, with their signatures."""
 
-import os
 import statistics
 from collections import deque
 from collections.abc import Iterator
@@ -11,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from robustc.console import progress
+from robustc.cores import usable_cores
 from robustc.data.images import (
     UNREADABLE,
     ImageFile,
@@ -112,7 +112,7 @@ def _decode(
             return nothing
 
     with (
-        ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool,
+        ThreadPoolExecutor(min(usable_cores(), _MOST_THREADS)) as pool,
         progress("Decoding images", len(files)) as advance,
     ):
         for start in range(0, len(files), _FILES_AT_ONCE):

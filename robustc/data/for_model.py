@@ -1,6 +1,7 @@
 """A source's images for a model that is trained already: to score it on, or to calibrate it with."""
 
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -22,9 +23,11 @@ _SUSPICIOUS_OVERLAP = 3  # of the few images that a card has marks of
 _SAME_FOLDER = 0.5  # of its images were learned from
 
 
-def load_test_images(name: str, card: ModelCard, limit: int | None) -> tuple[Split, list[str]]:
-    """A source's test images, shaped and labelled for a model, and any warnings about them."""
-    source, options = _read(name, card, test_only=True)
+def load_test_images(
+    name: str, card: ModelCard, limit: int | None, given: Source | None = None
+) -> tuple[Split, list[str]]:
+    """The test images of a source, or the `given` ones, shaped and labelled for a model, and any warnings."""
+    source, options = (given, options_of(card.data)) if given else _read(name, card, test_only=True)
     reading, images = Reading.of(card), source.test or source.val or source.train
     assert images is not None
     images, warnings = _in_the_models_classes(images, source, name, card)
@@ -35,7 +38,7 @@ def load_test_images(name: str, card: ModelCard, limit: int | None) -> tuple[Spl
     if unsplit and card.data.training_marks and (held_out := _held_out_again(images, seen, options, card, warnings)):
         images, unsplit = held_out, False
 
-    images = decoded(images.first(limit), reading)
+    images = with_originals(images.first(limit), reading)
     marked = len(set(images.marks()) & set(card.data.training_marks))
     if unsplit and card.data.training_marks and (own or (seen is None and marked >= _SUSPICIOUS_OVERLAP)):
         raise InputError(
@@ -47,6 +50,11 @@ def load_test_images(name: str, card: ModelCard, limit: int | None) -> tuple[Spl
     elif marked >= _SUSPICIOUS_OVERLAP:
         warnings.append(f"At least {marked} of the test images were also trained on, so the figures are too high.")
     return images, warnings + about_test_images(images, card.classes, whole=own and limit is None)
+
+
+def with_originals(images: Split, reading: Reading) -> Split:
+    """Decoded, and still knowing what each was made from."""
+    return replace(decoded(images, reading), originals=images.images)
 
 
 def load_training_images(name: str, card: ModelCard, limit: int, scored: Split) -> tuple[Split, list[str]]:

@@ -14,6 +14,7 @@ from robustc.errors import first_line
 from robustc.manifest import FIRST_RULES, ModelCard
 
 MAX_PIXELS = 80_000_000
+_MOST_ASPECT = 20  # a longer strip would take too much memory to resize whole
 # Pillow picks a decoder by content, and its EPS one would hand the file to Ghostscript.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")
 UNREADABLE = (OSError, ValueError, SyntaxError, EOFError, RuntimeError, Image.DecompressionBombError)
@@ -58,6 +59,9 @@ class Reading(NamedTuple):
     fit: str = "crop"
     white_level: float | None = None  # of images with over 8 bits. If None, 65535, or 1 for floats.
     profiles: bool = True
+    # Other people's models may state these.
+    resize_to: int | None = None  # the shorter side or, for `squash`, both, before the middle is cut out
+    filter: int = Image.Resampling.BICUBIC.value
 
     @classmethod
     def of(cls, card: ModelCard) -> "Reading":
@@ -124,18 +128,48 @@ def read_pixels(file: ImageFile, reading: Reading) -> np.ndarray:
 
 def fitted(image: Image.Image, reading: Reading) -> np.ndarray:
     """uint8, height x width x channels, from an image that is grey or RGB."""
-    mode, side = "L" if reading.channels == 1 else "RGB", reading.size
-    image = image if image.mode == mode else image.convert(mode)
-    if reading.fit == "pad":
-        width, height = (max(1, round(each * side / max(image.size))) for each in image.size)
-        inside, image = image.resize((width, height), Image.Resampling.BICUBIC), Image.new(mode, (side, side))
+    image, side = in_mode(image, reading), reading.size
+    box, (width, height) = placement(image.size, reading)
+    if reading.resize_to and reading.fit != "pad" and max(image.size) < _MOST_ASPECT * min(image.size):
+        # The same pixels as by the box, but rounded exactly as torchvision's two steps round them.
+        scales = [side / (box[axis + 2] - box[axis]) for axis in (0, 1)]
+        left, top, *whole = (
+            round(each * scale) for each, scale in zip((*box[:2], *image.size), scales * 2, strict=True)
+        )
+        image = image.resize((whole[0], whole[1]), reading.filter).crop((left, top, left + side, top + side))
+    else:
+        image = image.resize((width, height), reading.filter, box)
+    if image.size != (side, side):
+        inside, image = image, Image.new(image.mode, (side, side))
         image.paste(inside, ((side - width) // 2, (side - height) // 2))
-    elif reading.fit == "squash":
-        image = image.resize((side, side), Image.Resampling.BICUBIC)
-    elif image.size != (side, side):
-        image = ImageOps.fit(image, (side, side), Image.Resampling.BICUBIC)
     return np.asarray(image).reshape(side, side, reading.channels)
 
 
+def in_mode(image: Image.Image, reading: Reading) -> Image.Image:
+    mode = "L" if reading.channels == 1 else "RGB"
+    return image if image.mode == mode else image.convert(mode)
+
+
+def placement(size: tuple[int, int], reading: Reading) -> tuple[tuple[float, float, float, float], tuple[int, int]]:
+    """The box of the image that a model sees, and the width and height that it is resized to."""
+    (width, height), side, squash = size, reading.size, reading.fit == "squash"
+    if reading.fit == "pad":
+        return (0, 0, width, height), (
+            max(1, round(width * side / max(size))),
+            max(1, round(height * side / max(size))),
+        )
+
+    def middle(length: int) -> tuple[float, float]:
+        if reading.resize_to is None:
+            return (0, length) if squash else ((length - min(size)) / 2, (length + min(size)) / 2)
+        resized = reading.resize_to if squash else int(reading.resize_to * length / min(size))  # as torchvision does
+        start = round((resized - side) / 2)
+        return start * length / resized, (start + side) * length / resized
+
+    (left, right), (top, bottom) = middle(width), middle(height)
+    return (left, top, right, bottom), (side, side)
+
+
 def from_array(pixels: np.ndarray) -> Image.Image:
+    pixels = pixels if pixels.dtype == np.uint8 else pixels.round().astype(np.uint8)  # levels that a program gave
     return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)

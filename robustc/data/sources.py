@@ -26,7 +26,7 @@ def load_dataset(options: Data, rules: int = RULES) -> Dataset:
 
 
 def dataset_of(source: Source, options: Data, rules: int, search: bool, without: Collection[ImageFile] = ()) -> Dataset:
-    source = source.each(lambda split: _without(split, without))
+    source, drew_test = source.each(lambda split: _without(split, without)), not (source.test or source.val)
     source, warnings = as_for_training(source, options, rules), list(source.warnings)
     if other := list_others(options, source.classes, rules, warnings.append):
         other = _without(other, without)
@@ -42,7 +42,7 @@ def dataset_of(source: Source, options: Data, rules: int, search: bool, without:
     train, val, test = decoded(train, reading, on_disk=True), decoded(val, reading), decoded(test, reading)
     if search:
         test = replace(test, repeats=np.isin(test.copies, np.concatenate([train.copies, val.copies])))
-    data = Dataset(source.classes, train, val, test, None, rules, white_level)
+    data = Dataset(source.classes, train, val, test, None, rules, white_level, drew_test=drew_test)
     data = replace(data, warnings=warnings + about_training_images(data, source.named))
     return with_others(data, other, options, reading) if other else data
 

@@ -15,7 +15,10 @@ from robustc.errors import InputError, some_of
 
 @dataclass(frozen=True)
 class Split:
-    """`images` is uint8 NHWC, as an array or StoredImages. Until a folder is decoded, it is an array of paths."""
+    """`images` is uint8 NHWC, as an array or StoredImages. Until a folder is decoded, it is an array of paths.
+
+    Test images from a Python program may be float32, also from 0 to 255.
+    """
 
     images: Any
     labels: np.ndarray
@@ -25,6 +28,7 @@ class Split:
     signatures: Any = None
     copies: Any = None  # a number that it shares with its copies in any split
     repeats: Any = None  # whether it is a copy of an image that the model has learned from
+    originals: Any = None  # the file or array that a test image was resized from
 
     def __len__(self) -> int:
         return len(self.labels)

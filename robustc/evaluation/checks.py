@@ -33,7 +33,7 @@ def _beats_gradients(result: Result) -> bool:
     return result.fooled >= max(3, 0.02 * result.attacked)
 
 
-def self_checks(evaluation: Evaluation, trained: ThreatRecord) -> list[str]:
+def self_checks(evaluation: Evaluation, trained: ThreatRecord | None) -> list[str]:
     findings = [
         *_weak_attacks_winning(evaluation),
         _dead_gradients(evaluation),
@@ -121,8 +121,8 @@ def is_trained_budget(norm: str, eps: float, trained: ThreatRecord) -> bool:
     return norm == trained.norm and abs(eps - trained.eps) <= 0.01 * trained.eps
 
 
-def _other_budget(threat: Threat, trained: ThreatRecord) -> str | None:
-    if is_trained_budget(threat.norm, threat.eps, trained):
+def _other_budget(threat: Threat, trained: ThreatRecord | None) -> str | None:
+    if trained is None or is_trained_budget(threat.norm, threat.eps, trained):
         return None
     return (
         f"The budget, {budget(threat.norm, threat.eps)}, is not the one that the model was trained for, "

@@ -1,13 +1,13 @@
 """A model made ready to be attacked."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
 from robustc.attacks.search import Logits, Victim
+from robustc.errors import InputError
 from robustc.evaluation.report import Size
 from robustc.files import content_key
-from robustc.manifest import ModelSpec
 from robustc.models.classifier import Classifier
 from robustc.speed.fold import FrozenCopy
 
@@ -29,11 +29,18 @@ class EvalModel:
         """How many images a side check may use: `most`, or fewer for a network that is slow on this device."""
         return min(most, max(self.natural_batch_size or self.batch_size, _FEWEST_IMAGES))
 
+    def with_source(self, source: "EvalModel") -> "EvalModel":
+        """Joined by the model on which transfer attacks are made."""
+        if source.victim.guide is None:
+            raise InputError("The model in --transfer-from gives no gradients to make attacks with. Give another.")
+        victim = replace(self.victim, source=source.victim.guide)
+        return replace(self, victim=victim, identity=content_key([self.identity, source.identity]))
 
-def default_batch_size(spec: ModelSpec, device: torch.device, macs: int = 1) -> int:
+
+def default_batch_size(side: int, device: torch.device, macs: int = 1) -> int:
     """On a CPU, small enough for the activations to stay in cache. On a GPU, large enough to fill it."""
     pixels, work, fewest, most = (2**22, 2**39, 32, 1024) if device.type == "cuda" else (2**18, 2**35, 8, 384)
-    return min(max(min(pixels // spec.input_size**2, work // macs) // 8 * 8, fewest), most)
+    return min(max(min(pixels // side**2, work // macs) // 8 * 8, fewest), most)
 
 
 def quick_logits(model: Classifier) -> Logits:
@@ -47,7 +54,7 @@ def from_classifier(
 ) -> EvalModel:
     model = model.to(device).eval().requires_grad_(False)
     size = size_of(model)
-    quick, natural = quick_logits(model), default_batch_size(model.spec, device, size.macs)
+    quick, natural = quick_logits(model), default_batch_size(model.spec.input_size, device, size.macs)
     return EvalModel(
         Victim(judge=lambda x: model(x.contiguous()), guide=quick, query=quick),
         identity=content_key([weights_hash, model.spec.model_dump()]),

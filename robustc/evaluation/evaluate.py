@@ -1,91 +1,66 @@
 """`robustc evaluate` for a run folder, and the same check at the end of training."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import torch
 
 from robustc.console import say
+from robustc.data import in_memory
 from robustc.data.dataset import Dataset
 from robustc.data.findings import about_test_images
 from robustc.data.for_model import load_test_images
+from robustc.data.images import Reading
 from robustc.data.splits import Split
 from robustc.errors import InputError, some_of
+from robustc.evaluation.baseline import Contender, OtherModel
 from robustc.evaluation.eval_model import EvalModel, from_classifier
 from robustc.evaluation.measure import build_report
+from robustc.evaluation.options import Location, Options, is_location
 from robustc.evaluation.pictures import pictures
 from robustc.evaluation.report import Report
-from robustc.evaluation.request import Request, at_least, choice, read_request
+from robustc.evaluation.request import Request, choice
 from robustc.evaluation.save import headline_of, save_report, why_not_headline
 from robustc.evaluation.suite import measuring, run_suite
 from robustc.evaluation.teacher import is_slow, measure_teacher
-from robustc.files import check_writable, content_key
+from robustc.files import check_writable
 from robustc.hardware import pick_device
-from robustc.manifest import Manifest, ModelCard, TeacherRecord, ThreatRecord
+from robustc.manifest import Manifest, ModelCard, TeacherRecord
 from robustc.models.store import load_student, load_teacher
 from robustc.recipe.locate import absolute, find_source
 from robustc.recipe.schema import Evaluate
 from robustc.runs import Run, open_run
 
-Location = str | os.PathLike[str]
-
-
-@dataclass(frozen=True)
-class Options:
-    """The arguments of `robustc.evaluate`."""
-
-    data: Location | None
-    suite: str | None
-    attacks: Sequence[str]
-    eps: float | str | None
-    norm: str | None
-    limit: int | None
-    seed: int
-    transfer_from: Location | None
-    teacher: str
-    device: str
-    batch_size: int | None
-    out: Location | None
-
-    @property
-    def transfer_name(self) -> str | None:
-        return None if self.transfer_from is None else os.fspath(self.transfer_from)
-
-    def request(self, trained: ThreatRecord) -> Request:
-        at_least(1, limit=self.limit, batch_size=self.batch_size)
-        transfer = self.transfer_from is not None
-        return read_request(trained, self.suite, self.attacks, self.norm, self.eps, self.seed, transfer)
-
 
 def evaluate_run(model: Location | None, options: Options) -> dict[str, Any]:
     run = open_run(model)
     manifest = run.manifest()
-    request, where = options.request(manifest.threat), pick_device(options.device)
-    teacher = choice("--teacher", options.teacher, ("quick", "same", "skip"))
+    request, where = options.request(manifest.threat, Reading.of(manifest)), pick_device(options.device)
+    options = replace(options, teacher=choice("--teacher", options.teacher, ("quick", "same", "skip")))
     destination = report_folder(options.out or run.path, run)
     with measuring(where):
         student = from_classifier(load_student(run), manifest.weights_sha256, where, options.batch_size)
-        if options.transfer_from is not None:
-            student = with_source(student, manifest, options.transfer_from)
         source, images, warnings = images_for(manifest, options.data, options.limit)
-        report, shown = _measure(run, student, images, source, request, teacher)
+        if options.transfer_from is not None:
+            student = with_source(student, manifest, options.transfer_from, images)
+        report, shown = _measure(run, student, images, source, request, options)
     report.warnings += warnings
-    report.transfer_from = options.transfer_name
+    options.conclude(report)
     aside = None if options.out else why_not_headline(report, headline_of(run, manifest), manifest)
     return save_report(report, shown, destination, run, aside)
 
 
-def evaluate_new_run(run: Run, data: Dataset, options: Evaluate, device: torch.device) -> None:
-    manifest, images = run.manifest(), (data.val if options.split == "val" else data.test).first(options.limit)
+def evaluate_new_run(run: Run, data: Dataset, closing: Evaluate, device: torch.device) -> None:
+    manifest, images = run.manifest(), (data.val if closing.split == "val" else data.test).first(closing.limit)
+    options = Options(suite=closing.suite, limit=closing.limit)
     with measuring(device):
         student = from_classifier(load_student(run), manifest.weights_sha256, device)
-        request = read_request(manifest.threat, options.suite)
-        report, shown = _measure(run, student, images, manifest.data.source, request, "quick")
-    report.data.split = options.split
-    if options.split == "test":
+        report, shown = _measure(run, student, images, manifest.data.source, options.request(manifest.threat), options)
+    report.data.split = closing.split
+    if closing.split == "test":
         report.warnings += about_test_images(images, data.classes, whole=len(images) == len(data.test))
+    options.conclude(report, repeatable=closing.split == "test")
     save_report(report, shown, run, run)
 
 
@@ -97,8 +72,11 @@ def report_folder(out: Location, own: Run | None) -> Run:
     return folder
 
 
-def images_for(card: ModelCard, data: Location | None, limit: int | None) -> tuple[str, Split, list[str]]:
+def images_for(card: ModelCard, data: Any, limit: int | None) -> tuple[str, Split, list[str]]:
     """The source's name, its test images and any warnings about them."""
+    if not (data is None or is_location(data)):
+        given = in_memory.read_in_memory(data, limit, reading=Reading.of(card))
+        return in_memory.NAME, *load_test_images(in_memory.NAME, card, limit, given)
     try:
         source = find_source(card.data.source if data is None else data)
     except InputError as error:
@@ -106,8 +84,10 @@ def images_for(card: ModelCard, data: Location | None, limit: int | None) -> tup
     return source, *load_test_images(source, card, limit)
 
 
-def with_source(model: EvalModel, card: ModelCard, name: Location) -> EvalModel:
+def with_source(model: EvalModel, card: ModelCard, name: Location | OtherModel, images: Split) -> EvalModel:
     """The model, joined by the other one on which transfer attacks are made."""
+    if not isinstance(name, str | os.PathLike):
+        return model.with_source(name.on_the_same_pixels(images, card.classes))
     if name == "teacher" and isinstance(card, Manifest):
         if card.teacher is None:
             raise InputError("This run had no teacher. Give --transfer-from another run.")
@@ -120,12 +100,7 @@ def with_source(model: EvalModel, card: ModelCard, name: Location) -> EvalModel:
                 f"{name} has other classes ({some_of(other.classes)}) or colours than the model "
                 f"({some_of(card.classes)}). Give --transfer-from a run on the same data."
             )
-    source = _loaded_teacher(record, card, model.device)
-    return replace(
-        model,
-        victim=replace(model.victim, source=source.victim.guide),
-        identity=content_key([model.identity, source.identity]),
-    )
+    return model.with_source(_loaded_teacher(record, card, model.device))
 
 
 def _loaded_teacher(record: TeacherRecord, card: ModelCard, device: torch.device) -> EvalModel:
@@ -133,11 +108,12 @@ def _loaded_teacher(record: TeacherRecord, card: ModelCard, device: torch.device
 
 
 def _measure(
-    run: Run, student: EvalModel, images: Split, source: str, request: Request, teacher_effort: str
+    run: Run, student: EvalModel, images: Split, source: str, request: Request, options: Options
 ) -> tuple[Report, dict[str, Any]]:
-    manifest, teacher = run.manifest(), None
+    manifest, teacher, teacher_effort = run.manifest(), None, options.teacher
+    baseline = options.baseline.on_its_own_terms(images, manifest.classes) if options.baseline else None
     evaluation = run_suite(student, images, request)
-    report = build_report(evaluation, request, manifest, run.path, source)
+    report = build_report(evaluation, request, manifest, str(run.path), source, baseline or _twin(run, student, images))
     report.student, report.teacher, report.best_epoch = student.size, None, manifest.best_epoch
     report.warnings += manifest.warnings
     if manifest.teacher is not None and teacher_effort != "skip":
@@ -149,4 +125,12 @@ def _measure(
             report.teacher = measure_teacher(teacher, evaluation, request, same=teacher_effort == "same")
             if teacher_effort != "same" and is_slow(teacher):
                 teacher = None
-    return report, pictures(evaluation, teacher, manifest.classes)
+    return report, pictures(evaluation, teacher, manifest.classes, request)
+
+
+def _twin(run: Run, student: EvalModel, images: Split) -> Contender | None:
+    twin, manifest = Run(run.twin_folder), run.manifest()
+    if not (twin.finished and twin.weights_file.exists()):
+        return None
+    model = _loaded_teacher(twin.as_teacher(), manifest, student.device)
+    return Contender("the same network trained without attacks", model, images, Reading.of(manifest), ordinary=True)

@@ -4,8 +4,11 @@ from typing import Any
 
 from pydantic import Field
 
+from robustc.console import warn
+from robustc.errors import InputError
 from robustc.evaluation.report import Document
 from robustc.manifest import Record
+from robustc.runs import Run
 
 _NULL_IF_NOT_MEASURED = ("runtime", "clean", "robust", "latency_ms", "latency_p95_ms", "images_per_second", "passed")
 
@@ -88,8 +91,23 @@ class ExportTable(Conditions, Document):
     passed: bool
     warnings: list[str]
     earlier_files: list[FileRow]
+    problems: list[str] = Field(default_factory=list)  # files that are below --min-clean or --min-robust
+
+    def every_warning(self) -> list[str]:
+        own = self.reference.warnings
+        of_files = [f"{row.path}: {text}" for row in self.files for text in row.warnings if text not in own]
+        return [*self.warnings, *own, *of_files]
 
     def every_file(self) -> list[FileRow]:
         """Each with the test that it was given."""
         test = Conditions.model_validate(self.model_dump(include=set(Conditions.model_fields)))
         return [*self.earlier_files, *(row.model_copy(update={"test": test}) for row in self.files)]
+
+
+def read_export_table(run: Run | None, say_why_not: bool = False) -> ExportTable | None:
+    try:
+        return ExportTable.read(run.export_file) if run and run.export_file.exists() else None
+    except InputError as error:
+        if say_why_not:
+            warn(f"The report leaves out the exported files. {error}")
+        return None

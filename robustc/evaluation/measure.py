@@ -2,11 +2,13 @@
 
 from datetime import UTC, datetime
 from importlib.metadata import version
-from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
+from robustc.data.splits import Split
+from robustc.evaluation.baseline import Contender, measure_baseline
+from robustc.evaluation.corrupted import mean_of, under_corruptions
 from robustc.evaluation.diagnostics import diagnose
 from robustc.evaluation.report import Report, ScoredData, WithoutDuplicates
 from robustc.evaluation.request import Request
@@ -14,28 +16,60 @@ from robustc.evaluation.statistics import commonest, interval, share
 from robustc.evaluation.suite import figures, warnings_about
 from robustc.evaluation.trivial import advise
 from robustc.evaluation.worst_case import Evaluation
+from robustc.files import content_key
 from robustc.hardware import describe
 from robustc.manifest import FORMAT, ModelCard
 
 
-def build_report(evaluation: Evaluation, request: Request, card: ModelCard, model: Path, source: str) -> Report:
-    advice = advise(evaluation, request)
-    return Report(
+class Described(Protocol):
+    """A ModelCard, or as much as is known of a model that robustc did not train."""
+
+    name: str
+    method: str
+    classes: list[str]
+    weights_sha256: str | None
+
+
+def build_report(
+    evaluation: Evaluation,
+    request: Request,
+    card: Described,
+    model: str,
+    source: str,
+    baseline: Contender | None = None,
+) -> Report:
+    trained = card.threat if isinstance(card, ModelCard) else None
+    advice, images = advise(evaluation, request, ours=trained is not None), evaluation.images
+    report = Report(
         **dict(figures(evaluation, request)),
         **_about_duplicates(evaluation),
         format=FORMAT,
         name=card.name,
         method=card.method,
-        model=str(model),
+        model=model,
         weights_sha256=card.weights_sha256,
-        data=ScoredData(source=source, fingerprint=evaluation.images.fingerprint),
+        data=ScoredData(source=source, fingerprint=images.fingerprint, originals=originals_key(images)),
         beats_trivial_at=advice.eps,
-        warnings=[*advice.warnings, *warnings_about(evaluation, request, card.threat)],
+        warnings=[*advice.warnings, *warnings_about(evaluation, request, trained)],
         diagnostics=diagnose(evaluation, card.classes),
         device=describe(evaluation.model.device),
         robustc=version("robustc"),
         measured_at=datetime.now(UTC).isoformat(timespec="seconds"),
     )
+    if request.before_resize:
+        report.before_resize = True
+    if request.patch:
+        report.patch_size = request.patch.area
+    if request.corruptions:
+        report.corruptions = under_corruptions(evaluation.model, images, request.seed)
+        report.corrupted = mean_of(report.corruptions)
+    if baseline:
+        report.baseline = measure_baseline(baseline, report, request)
+    return report
+
+
+def originals_key(images: Split) -> str | None:
+    return None if images.files is None else content_key(sorted(images.signatures["key"].tolist()))
 
 
 def _about_duplicates(evaluation: Evaluation) -> dict[str, Any]:

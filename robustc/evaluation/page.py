@@ -5,11 +5,14 @@ from typing import Any
 
 import jinja2
 
+from robustc.attacks.corruptions import CORRUPTIONS
 from robustc.console import budget, compact, percent, warn
 from robustc.errors import InputError
-from robustc.evaluation import plots
-from robustc.evaluation.export_table import ExportTable
-from robustc.evaluation.pictures import data_uri
+from robustc.evaluation import plots, summary
+from robustc.evaluation.corrupted import mean_of
+from robustc.evaluation.export_table import read_export_table
+from robustc.evaluation.model_card import render_card
+from robustc.evaluation.pictures import SHOWN_SEVERITY, data_uri
 from robustc.evaluation.report import Report
 from robustc.files import read_json, write_text
 from robustc.runs import Run
@@ -28,14 +31,17 @@ def render_page(report: Report, pictures: dict[str, Any], run: Run | None) -> st
 
     return template("report.html").render(
         report=report,
-        threat=budget(report.norm, report.eps),
-        source=Path(report.data.source).name,
-        title=Path(report.model).name,
+        summary=summary,
+        budget=budget,
+        corruptions=CORRUPTIONS,
+        shown_severity=SHOWN_SEVERITY,
+        mean_of=mean_of,
+        title=report.name if report.origin else Path(report.model).name,
         plots={name: data_uri(plots.render(axes), "image/svg+xml") for name, axes in figures.items()},
         pictures=pictures,
         weakest=sorted(diagnostics.per_class, key=lambda row: row.robust)[:_MOST_CLASS_ROWS],
         confusion={name: _confusion(pairs, diagnostics.classes) for name, pairs in diagnostics.confusion.items()},
-        export=_export_table(run),
+        export=read_export_table(run, say_why_not=True),
     )
 
 
@@ -54,19 +60,13 @@ def refresh_page(run: Run) -> None:
     """After an export. A run that was never evaluated has no page."""
     if run.report_file.exists() and run.pictures_file.exists():
         try:
-            page = render_page(Report.read(run.report_file), read_json(run.pictures_file, Report.cure), run)
+            report = Report.read(run.report_file)
+            page = render_page(report, read_json(run.pictures_file, Report.cure), run)
         except InputError as error:
             warn(f"report.html does not show this export. {error}")
         else:
             write_text(run.page_file, page)
-
-
-def _export_table(run: Run | None) -> ExportTable | None:
-    try:
-        return ExportTable.read(run.export_file) if run and run.export_file.exists() else None
-    except InputError as error:
-        warn(f"The report leaves out the exported files. {error}")
-        return None
+            write_text(run.card_file, render_card(report, run))
 
 
 def _confusion(pairs: list[list[int]], classes: list[str]) -> dict[str, Any]:

@@ -2,6 +2,8 @@
 
 import base64
 import io
+from collections import deque
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,15 +12,19 @@ from matplotlib import colormaps
 from PIL import Image
 from torch import Tensor
 
+from robustc.attacks.catalog import Attack
+from robustc.attacks.corruptions import CORRUPTIONS, corrupted
 from robustc.attacks.goals import logit_of
-from robustc.attacks.search import Search, predicted
+from robustc.attacks.search import Logits, Search, predicted
 from robustc.attacks.threat import input_gradient
 from robustc.data.batches import gather
 from robustc.evaluation.diagnostics import worst_found
 from robustc.evaluation.eval_model import EvalModel
+from robustc.evaluation.request import Request
 from robustc.evaluation.worst_case import Evaluation
 from robustc.hardware import reseed
 
+SHOWN_SEVERITY = 3
 _PER_VERDICT, _SALIENCY_IMAGES = 4, 6
 _SMOOTHGRAD_SAMPLES, _SMOOTHGRAD_NOISE = 24, 0.1
 
@@ -48,33 +54,65 @@ def _varied(rows: np.ndarray, labels: np.ndarray, count: int) -> np.ndarray:
     return np.concatenate([rows[firsts], np.delete(rows, firsts)])[:count]
 
 
-def pictures(evaluation: Evaluation, teacher: EvalModel | None, classes: list[str]) -> dict[str, Any]:
+def pictures(evaluation: Evaluation, teacher: EvalModel | None, classes: list[str], request: Request) -> dict[str, Any]:
+    shown: dict[str, Any] = {"gallery": [], "saliency": []}
+    if request.corruptions:
+        reseed(evaluation.model.device, evaluation.seed)
+        x = gather(evaluation.images, np.arange(1), evaluation.model.device).x
+        shown["corruptions"] = {name: picture(corrupted(x, name, SHOWN_SEVERITY)[0]) for name in CORRUPTIONS}
+    if request.patch or request.before_resize:
+        return shown | {"gallery": _as_attacked(evaluation, request.patch or request.attacks[0], classes)}
+    return shown | _within_the_budget(evaluation, teacher, classes)
+
+
+def _card(model: EvalModel, x: Tensor, x_adv: Tensor, label: int, classes: list[str]) -> dict[str, Any] | None:
+    with torch.no_grad():
+        both = model.victim.judge(torch.stack([x, x_adv]))
+    if (answer := int(predicted(both)[1])) < 0:
+        return None
+    return {
+        "held": answer == label,
+        "label": classes[label],
+        "answer": classes[answer],
+        "confidence": [round(100 * logits.softmax(0).max().item()) for logits in both],
+        "images": [picture(x), magnified(x_adv - x), picture(x_adv)],
+    }
+
+
+def _as_attacked(evaluation: Evaluation, attack: Attack, classes: list[str]) -> list[dict[str, Any]]:
+    """For a patch or a stored photo: the last pixels that this attack put to the model."""
+    labels, model, met = evaluation.images.labels, evaluation.model, deque[Tensor](maxlen=1)
+
+    def watched(logits: Logits) -> Logits:
+        return lambda x: (met.append(x.detach()[0]), logits(x))[1]  # type: ignore[func-returns-value]
+
+    victim = replace(model.victim, judge=watched(model.victim.judge), query=watched(model.victim.query))
+    victim = replace(victim, guide=victim.guide and watched(victim.guide))
+    fooled = _varied(np.flatnonzero(evaluation.correct & ~evaluation.standing), labels, _PER_VERDICT - 1)
+    cards = []
+    for row in (*_varied(np.flatnonzero(evaluation.standing), labels, _PER_VERDICT - len(fooled)), *fooled):
+        reseed(model.device, evaluation.seed)
+        attack.run(evaluation.search(victim, attack, np.array([row])))
+        x = gather(evaluation.images, np.array([row]), model.device).x[0]
+        card = _card(model, x, met[0], int(labels[row]), classes)
+        cards += [card] if card and card["held"] == evaluation.standing[row] else []
+    return cards
+
+
+def _within_the_budget(evaluation: Evaluation, teacher: EvalModel | None, classes: list[str]) -> dict[str, Any]:
     labels, model = evaluation.images.labels, evaluation.model
     held = _varied(np.flatnonzero(evaluation.standing), labels, _PER_VERDICT)
     fooled = _varied(np.flatnonzero(evaluation.correct & ~evaluation.standing), labels, 2 * _PER_VERDICT - len(held))
     rows = np.concatenate([held, fooled])
     if not len(rows) or model.victim.guide is None:
-        return {"gallery": [], "saliency": []}
+        return {}
     reseed(model.device, evaluation.seed)
     x, truth, _ = gather(evaluation.images, rows, model.device)
     x_adv = _examples(evaluation, x, truth, len(held))
-    with torch.no_grad():
-        before, after = model.victim.judge(x), model.victim.judge(x_adv)
-
-    gallery = []
-    for row, (label, answer) in enumerate(zip(truth.tolist(), predicted(after).tolist(), strict=True)):
-        # Leave out the rare image on which this second, shorter attack disagrees with the evaluation.
-        if answer >= 0 and (answer == label) == (row < len(held)):
-            gallery.append(
-                {
-                    "held": answer == label,
-                    "label": classes[label],
-                    "answer": classes[answer],
-                    "confidence": [round(100 * logits[row].softmax(0).max().item()) for logits in (before, after)],
-                    "images": [picture(x[row]), magnified(x_adv[row] - x[row]), picture(x_adv[row])],
-                }
-            )
-    models = {"Student": model} | ({"Teacher": teacher} if teacher else {})
+    cards = (_card(model, *each, classes) for each in zip(x, x_adv, truth.tolist(), strict=True))
+    # Leave out the rare image on which this second, shorter attack disagrees with the evaluation.
+    gallery = [card for row, card in enumerate(cards) if card and card["held"] == (row < len(held))]
+    models = {"Student" if model.classifier else "Model": model} | ({"Teacher": teacher} if teacher else {})
     saliency = [
         {
             "label": classes[label],

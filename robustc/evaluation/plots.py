@@ -61,7 +61,8 @@ def accuracy_by_budget(report: Report, curve: BudgetCurve) -> Axes:
     label = f"{curve.attack}, {curve.images:,} images"
     axes.plot([eps * scale for eps in curve.eps], curve.accuracy, ".-", color=MUTED, label=label)
     label = f"{report.suite} suite, {report.images:,} images"
-    axes.plot(report.eps * scale, report.robust, "D", color=ROBUST, label=label, clip_on=False)
+    if not (report.patch_size or report.before_resize):  # another threat than the line's
+        axes.plot(report.eps * scale, report.robust, "D", color=ROBUST, label=label, clip_on=False)
     if report.trivial is not None:
         axes.axhline(report.trivial, color=MUTED, linestyle=":", label="Always the commonest class")
     axes.set(ylim=(0, 100), xlim=(0, None))

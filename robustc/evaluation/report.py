@@ -85,6 +85,25 @@ class TeacherFigures(Figures, Size):
     feature_variance_gap: float | None
 
 
+class BaselineFigures(Figures):
+    """Another model, under the same threats on the same images."""
+
+    name: str
+    ordinary: bool  # the attacks left next to nothing of its accuracy, or it was trained without any
+    corruptions: dict[str, dict[str, float]] | None = None
+    corrupted: float | None = None
+    no_better_under: list[str]  # the threats under which the report's own model does no better than this one
+
+
+class Origin(Record):
+    """Of weights that a model is, started from or learned from."""
+
+    role: str
+    name: str
+    licence: str | None = None
+    sha256: str | None = None
+
+
 class ClassFigures(Record):
     model_config = ConfigDict(populate_by_name=True)
 
@@ -126,6 +145,7 @@ class ScoredData(Record):
     source: str
     fingerprint: str
     split: str = "test"
+    originals: str | None = None  # a fingerprint of the images as stored, which is the same whatever model reads them
 
 
 class Report(Figures, Document):
@@ -146,8 +166,20 @@ class Report(Figures, Document):
     robustc: str
     measured_at: str
     transfer_from: str | None = None
-    # Of a run:
+    command: str | None = None  # that measures it again
+    before_resize: bool = False
+    patch_size: float | None = None
+    corruptions: dict[str, dict[str, float]] | None = None  # by name and severity
+    corrupted: float | None = None  # their mean
+    baseline: BaselineFigures | None = None
+    passed: bool | None = None  # None unless a least accuracy was asked for
+    problems: list[str] = Field(default_factory=list)
+    # Of a model that robustc did not train:
+    assumed: list[str] | None = None
+    origin: Origin | None = None
+    # Of a run, or of such a model:
     student: Size | None = None
+    # Of a run:
     teacher: TeacherFigures | None = None
     best_epoch: int | None = None
     # Of an exported file:

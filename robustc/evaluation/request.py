@@ -1,17 +1,18 @@
 """What an evaluation was asked to do, checked before any model is loaded."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from robustc.attacks.catalog import SUITES, TRANSFER_ATTACKS, Attack, named_attack
 from robustc.attacks.threat import Threat, threat_for
+from robustc.data.images import Reading
 from robustc.errors import InputError
 from robustc.manifest import ThreatRecord
 from robustc.norms import norm_of
 from robustc.recipe.schema import norm_name
 from robustc.recipe.values import canonical, parse_number
 
-CUSTOM = "custom"
+CUSTOM, BLACK_BOX = "custom", "black-box"
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,35 @@ class Request:
     attacks: tuple[Attack, ...]
     threat: Threat
     seed: int = 0
+    before_resize: Reading | None = None  # how the stored photos, which the budget then applies to, are resized
+    corruptions: bool = field(default=False, repr=False)  # the repr names the attacks' bookmark
+
+    @property
+    def patch(self) -> Attack | None:
+        return next((attack for attack in self.attacks if attack.area), None)
+
+    def with_patch_size(self, area: float | None) -> "Request":
+        if area is None:
+            return self
+        if not 0 < area <= 1:
+            cure = f"Did you mean {area / 100:g}?" if 1 < area <= 100 else "Give one like 0.05."
+            raise InputError(f"--patch-size is a share of the image's area, above 0 and up to 1, not {area:g}. {cure}")
+        if self.patch is None:
+            raise InputError("--patch-size goes with --attack patch. Add that, or leave it out.")
+        return replace(self, attacks=tuple(replace(each, area=area) if each.area else each for each in self.attacks))
+
+    def without_gradients(self, why: str, can_transfer: bool = False) -> "Request":
+        """What is left for a model that can only be asked."""
+        usable = [attack for attack in self.attacks if attack.access == "black-box"]
+        if self.suite == CUSTOM or self.patch:
+            if len(usable) < len(self.attacks):
+                raise InputError(f"This model gives no gradients: {why}. Use --attack square, or a suite alone.")
+            return self
+        if can_transfer and not any(attack.transfers for attack in usable):
+            usable.insert(0, named_attack("transfer-mim"))
+        if not any(attack.kind == "square" for attack in usable):
+            usable.append(named_attack("square-1000" if self.suite == "quick" else "square"))
+        return replace(self, suite=BLACK_BOX, attacks=tuple(usable))
 
 
 def choice(flag: str, value: str, known: Sequence[str]) -> str:

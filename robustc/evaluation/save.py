@@ -7,13 +7,25 @@ from robustc.attacks.catalog import SUITES
 from robustc.console import say
 from robustc.errors import InputError
 from robustc.evaluation.checks import is_trained_budget
+from robustc.evaluation.model_card import render_card
 from robustc.evaluation.page import render_page
 from robustc.evaluation.report import Report
 from robustc.files import content_key, write_json, write_text
 from robustc.manifest import ModelCard
 from robustc.runs import Run
 
-_SETTINGS = ("model", "suite", "norm", "eps", "seed", "data", "transfer_from")
+_SETTINGS = (
+    "model",
+    "suite",
+    "norm",
+    "eps",
+    "seed",
+    "data",
+    "transfer_from",
+    "before_resize",
+    "patch_size",
+    "corrupted",
+)
 _FEWEST_IMAGES = 50  # for a stronger suite to replace a weaker one that had more
 
 
@@ -28,6 +40,7 @@ def save_report(
     if aside is None:
         write_json(out.pictures_file, pictures)
         report.write(out.report_file)
+        write_text(out.card_file, render_card(report, run))
     else:
         say(f"This result is kept under reports/ and not in report.json, as {aside}. To put it there: --out {out.path}")
     page = kept.with_suffix(".html") if aside else out.page_file
@@ -60,6 +73,8 @@ def why_unfair(report: Report, earlier: Report | None, card: ModelCard) -> str |
     """A fair test is a suite, at the trained budget, on the model's own test images, wherever they now lie."""
     if report.suite not in SUITES:
         return "no whole suite ran"
+    if report.patch_size or report.before_resize:
+        return "its threat is not the one trained for"
     if not is_trained_budget(report.norm, report.eps, card.threat):
         return "its budget is not the one trained for"
     moved = report.data.fingerprint in (card.data.test_fingerprint, earlier and earlier.data.fingerprint)

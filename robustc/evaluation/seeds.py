@@ -52,4 +52,5 @@ def _summary(members: dict[Any, dict[str, Any]]) -> dict[str, Any]:
         group[key] = round(statistics.mean(values), 2)
         group[f"{key}_sd"] = round(statistics.stdev(values), 2) if len(rows) > 1 else None
     group["trivial"] = rows[0]["trivial"]
-    return group | {"seconds_per_epoch": round(statistics.mean(row["seconds_per_epoch"] for row in rows), 2)}
+    times = [row["seconds_per_epoch"] for row in rows]
+    return group | {"seconds_per_epoch": None if None in times else round(statistics.mean(times), 2)}

@@ -23,13 +23,13 @@ from robustc.speed.allocator import keeping_freed_memory
 @contextmanager
 def measuring(device: torch.device) -> Iterator[None]:
     """True fp32, and no trace left in the caller's random generators."""
-    with own_randomness(device), cudnn_settings(autotune=False, tf32=False):
+    with own_randomness(device), torch.inference_mode(False), cudnn_settings(autotune=False, tf32=False):
         yield
 
 
 def run_suite(model: EvalModel, images: Split, request: Request, label: str = "", reuse: bool = False) -> Evaluation:
     """With `reuse`, an identical evaluation that once finished is not run again."""
-    evaluation = Evaluation(model, images, request.threat, request.seed, label)
+    evaluation = Evaluation(model, images, request.threat, request.seed, label, request.before_resize)
     key = content_key([version("robustc"), model.identity, model.batch_size, images.fingerprint, repr(request)])
     bookmark = cache_folder("evaluations") / f"{key}.npz"
     with evaluation.remembered(bookmark, reuse), keeping_freed_memory(model.device.type == "cpu"):
@@ -74,8 +74,8 @@ def figures(evaluation: Evaluation, request: Request) -> Figures:
     )
 
 
-def warnings_about(evaluation: Evaluation, request: Request, trained: ThreatRecord) -> list[str]:
+def warnings_about(evaluation: Evaluation, request: Request, trained: ThreatRecord | None) -> list[str]:
     warnings = self_checks(evaluation, trained)
-    if request.suite == CUSTOM:
+    if request.suite == CUSTOM and not all(attack.area for attack in request.attacks):
         warnings.append("Only the named attacks ran, and a stronger one may fool more. Quote a suite's figure instead.")
     return warnings

@@ -33,6 +33,10 @@ def is_slow(teacher: EvalModel) -> bool:
     return _affordable_passes(teacher) < 4 * _QUICK_SUITE_COST
 
 
+def is_ordinary(attacked: Evaluation) -> bool:
+    return bool(attacked.standing.sum() < _LEAST_KEPT * attacked.correct.sum())
+
+
 def measure_teacher(teacher: EvalModel, student: Evaluation, request: Request, same: bool) -> TeacherFigures:
     """On the first of the student's images, which hold the classes in proportion. With `same`, on all of them."""
     size = teacher.size
@@ -65,7 +69,7 @@ def measure_teacher(teacher: EvalModel, student: Evaluation, request: Request, s
         **dict(size) | dict(figures(attacked, request)) | on_every_image,
         attacked_images=len(attacked.images),
         student_clean=share(student.correct[:count].sum(), count),
-        ordinary=bool(attacked.standing.sum() < _LEAST_KEPT * attacked.correct.sum()),
+        ordinary=is_ordinary(attacked),
         feature_variance_gap=None if brief else full_pgd_diagnostics(attacked).feature_variance_gap,
     )
 

@@ -1,5 +1,6 @@
 """Always giving the commonest class cannot be fooled, so a robust accuracy is worth something only above that."""
 
+from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,8 @@ from robustc.evaluation.statistics import commonest, share
 from robustc.evaluation.worst_case import Evaluation
 
 _SMALLER_BUDGETS = (3 / 4, 1 / 2, 1 / 4, 1 / 8, 1 / 16, 1 / 32)
+_NEAR_CHANCE = 0.2  # of the way from chance to perfect
+_LOST_TO_ORDER, _IMAGES_A_CLASS = 0.25, 5
 _MOST_IMAGES, _IMAGES_AT_A_TIME = 1000, 32
 
 
@@ -31,12 +34,19 @@ def no_better_than_guessing(evaluation: Evaluation) -> str | None:
     )
 
 
-def advise(evaluation: Evaluation, request: Request) -> Advice:
+def advise(evaluation: Evaluation, request: Request, ours: bool = True) -> Advice:
+    """A model that is not `ours` may be read wrongly, and was not trained for any budget."""
     finding, threat = no_better_than_guessing(evaluation), evaluation.threat
+    if not ours and (misread := _near_chance(evaluation)):
+        return Advice([misread])
     if finding is None:
         return Advice([])
     if evaluation.correct.sum() <= commonest(evaluation.images.labels):
         return Advice([f"{finding} Check the labels, then train for longer, on more images or for a smaller budget."])
+    if request.patch:
+        return Advice([finding])
+    if not ours:
+        return Advice([f"{finding} To make this model robust, start from: robustc recipes show harden"])
     attacks = tuple(map(named_attack, SUITES["quick"])) if request.suite in SUITES else request.attacks
     eps = _budget_that_beats_guessing(evaluation, attacks)
     if eps is None:
@@ -49,6 +59,26 @@ def advise(evaluation: Evaluation, request: Request) -> Advice:
             f"--set threat.eps={eps_text(threat.norm, eps)}. If not, it needs more images or more training."
         ],
         eps,
+    )
+
+
+def _near_chance(evaluation: Evaluation) -> str | None:
+    clean, chance, labels = evaluation.correct.mean(), 1 / evaluation.model.class_count, evaluation.images.labels
+    guessed = commonest(labels) / len(labels)
+    usual = [
+        Counter(evaluation.clean_predictions[labels == label].tolist()).most_common(1)[0] for label in np.unique(labels)
+    ]
+    renamed = sum(dict(sorted(usual)).values()) / len(labels)  # if each class were taken to be its commonest answer
+    if len(labels) >= _IMAGES_A_CLASS * len(usual) and renamed > max(clean, guessed) + _LOST_TO_ORDER:
+        return (
+            f"The clean accuracy is only {clean:.1%}, and would be {renamed:.1%} with the classes in another order. "
+            "The likely cause is the class order or, failing that, the preprocessing. Give the order with --classes."
+        )
+    if clean > chance + _NEAR_CHANCE * (1 - chance) and (clean > guessed or guessed == 1):
+        return None
+    return (
+        f"The clean accuracy, {clean:.1%}, is near chance. The likely cause is the preprocessing or the order of the "
+        "classes. Check what was assumed, and give --mean, --std, --image-size, --fit or --classes."
     )
 
 
@@ -65,7 +95,8 @@ def _budget_that_beats_guessing(evaluation: Evaluation, attacks: tuple[Attack, .
         fooled = surest_first[(evaluation.correct[:_MOST_IMAGES] & ~standing)[surest_first]]
         for start in range(0, len(fooled), size):
             rows = fooled[start : start + size]
-            again = Evaluation(evaluation.model, evaluation.images.take(rows), threat, evaluation.seed, "less budget: ")
+            images = evaluation.images.take(rows)
+            again = Evaluation(evaluation.model, images, threat, evaluation.seed, "less budget: ", evaluation.stored)
             for attack in attacks:
                 again.run(attack)
             standing[rows] = again.standing

@@ -12,11 +12,14 @@ import numpy as np
 import torch
 
 from robustc.attacks.catalog import Attack
-from robustc.attacks.search import Search, predicted
+from robustc.attacks.patch import Patch
+from robustc.attacks.search import Search, Victim, predicted
 from robustc.attacks.threat import Threat
 from robustc.console import progress, say
 from robustc.data.batches import gather, in_order
+from robustc.data.images import Reading
 from robustc.data.splits import Split
+from robustc.evaluation.before_resize import on_stored_photo
 from robustc.evaluation.eval_model import EvalModel
 from robustc.files import replacing
 from robustc.hardware import reseed
@@ -37,8 +40,12 @@ class Result:
 class Evaluation:
     """A stage is one round of one attack. Each image remembers the stage at which it fell."""
 
-    def __init__(self, model: EvalModel, images: Split, threat: Threat, seed: int, label: str = "") -> None:
+    def __init__(
+        self, model: EvalModel, images: Split, threat: Threat, seed: int, label: str = "", stored: Reading | None = None
+    ) -> None:
+        """With `stored`, the budget applies to each image's original, which is resized by that reading."""
         self.model, self.images, self.threat, self.seed, self.label = model, images, threat, seed, label
+        self.stored = stored
         self.results: list[Result] = []
         self.clean_predictions, self.confidences, self.margins = self._classify()
         self.predictions = self.clean_predictions.copy()  # under the attack that worked, if one did
@@ -68,7 +75,7 @@ class Evaluation:
             for round_number in range(rounds):
                 rows = np.flatnonzero(chosen & self.standing)
                 advance(units - len(rows) * (attack.steps + 1))
-                if len(rows) and self.threat.eps:
+                if len(rows) and (self.threat.eps or attack.area):
                     self._run_stage(attack, round_number, rows, advance)
                 self._stage += 1
         standing = int(self.standing.sum())
@@ -80,7 +87,8 @@ class Evaluation:
 
     def _run_stage(self, attack: Attack, round_number: int, rows: np.ndarray, advance: Callable[[int], None]) -> None:
         model = self.model
-        for number, batch in enumerate(np.array_split(rows, math.ceil(len(rows) / model.batch_size))):
+        batch_size = 1 if self.stored and not attack.area else model.batch_size  # photos differ in size
+        for number, batch in enumerate(np.array_split(rows, math.ceil(len(rows) / batch_size))):
             steps_left = attack.steps + 1
 
             def on_step(size: int = len(batch)) -> None:
@@ -90,8 +98,7 @@ class Evaluation:
 
             if (self._stage, number) >= self._done:
                 reseed(model.device, self.seed, self._stage, number)
-                x, labels, _ = gather(self.images, batch, model.device)
-                search = Search(model.victim, self.threat, x, labels, on_step)
+                search = self.search(model.victim, attack, batch, on_step)
                 attack.run(search, round_number)
                 self.predictions[batch] = search.predictions.cpu().numpy()
                 self._fell_at[batch[search.fooled.cpu().numpy()]] = self._stage
@@ -99,6 +106,16 @@ class Evaluation:
                 if time.monotonic() - self._saved > _SAVE_SECONDS:
                     self._save(finished=False)
             advance(steps_left * len(batch))
+
+    def search(
+        self, victim: Victim, attack: Attack, rows: np.ndarray, on_step: Callable[[], None] = lambda: None
+    ) -> Search:
+        x, labels, _ = gather(self.images, rows, self.model.device)
+        if attack.area:
+            return Search(victim, Patch(area=attack.area), x, labels, on_step)
+        if self.stored:
+            victim, x = on_stored_photo(victim, self.images.originals[rows.item()], x, self.stored)
+        return Search(victim, self.threat, x, labels, on_step)
 
     @torch.no_grad()
     def _classify(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

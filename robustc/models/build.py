@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from torch import nn
 
@@ -9,9 +10,10 @@ from robustc.errors import InputError, first_line
 from robustc.manifest import ModelSpec, TimmDefinition
 from robustc.models.classifier import Classifier
 from robustc.models.mobilenetv2 import MobileNetV2
+from robustc.models.preact_resnet import PreActResNet
 from robustc.models.resnet import BLOCKS, ResNet
 from robustc.models.wide_resnet import WideResNet
-from robustc.recipe.schema import Shape
+from robustc.recipe.schema import PREACT_RESNETS, Shape
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Traits:
     std: Sequence[float] | None = None
     processed_size: int | None = None  # what their preprocessor makes, which may not be the size they were stored at
     definition: TimmDefinition | None = None
+    states_normalisation: bool | None = None  # if not, `mean` and `std` are only what is usual for the layout
 
 
 def specify(
@@ -78,6 +81,10 @@ def specify(
 
 def build(spec: ModelSpec) -> Classifier:
     """A freshly initialised network."""
+    if spec.graph:
+        from robustc.models.onnx_network import OnnxBackbone
+
+        return Classifier(OnnxBackbone(Path(spec.graph), spec.class_count), spec)
     if not spec.built_by_timm:
         return Classifier(_own_backbone(spec), spec)
 
@@ -98,6 +105,9 @@ def _own_backbone(spec: ModelSpec) -> nn.Module:
     common = spec.stem_stride or 1, len(spec.mean), spec.class_count
     if spec.arch in BLOCKS:
         return ResNet(BLOCKS[spec.arch], spec.width, *common)
+    if spec.arch in PREACT_RESNETS:
+        resnet, _, variant = spec.arch.removeprefix("preact").partition("-")
+        return PreActResNet(BLOCKS[resnet], spec.width, *common, variant)
     if spec.arch == "mobilenetv2":
         return MobileNetV2(spec.width, *common)
     if spec.arch.startswith("wrn-"):

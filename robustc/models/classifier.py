@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -49,12 +49,23 @@ class Classifier(nn.Module):
 
     mean: Tensor
     std: Tensor
+    classes: list[str]  # these two only on a run's student
+    threat: dict[str, Any]
 
     def __init__(self, backbone: nn.Module, spec: ModelSpec) -> None:
         super().__init__()
         self.backbone, self.spec = backbone, spec
         self.register_buffer("mean", torch.tensor(spec.mean).view(1, -1, 1, 1), persistent=False)
         self.register_buffer("std", torch.tensor(spec.std).view(1, -1, 1, 1), persistent=False)
+
+    @property
+    def image_size(self) -> int:
+        return self.spec.image_size
+
+    def plain_state_dict(self) -> dict[str, Tensor]:
+        """Under the names that timm or torchvision gives them. That network takes normalised pixels."""
+        network: Any = self.backbone.model if self.spec.built_by_timm else self.backbone
+        return network.state_dict()
 
     def outputs(self, x: Tensor) -> Output:
         x = _resized(x, self.spec)
@@ -91,9 +102,14 @@ class Classifier(nn.Module):
 
 @contextmanager
 def evaluating(model: nn.Module) -> Iterator[None]:
-    training = model.training
-    model.eval()
+    """Each layer gets its own mode back: a user's module may train with some of them frozen."""
+    training = [module for module in model.modules() if module.training]
+    if training:
+        model.eval()
     try:
         yield
     finally:
-        model.train(training)
+        if training:
+            model.train()
+            for module in set(model.modules()).difference(training):
+                module.training = False

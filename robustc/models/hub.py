@@ -13,12 +13,13 @@ from robustc.recipe.schema import HUB, TIMM_EQUIVALENTS, TIMM_WEIGHTS
 from robustc.runs import Run, open_run
 
 _WEIGHTS = ("model.safetensors", "pytorch_model.bin")
+CARD = "README.md"  # which states the licence
 _SETTINGS = ("config.json", "preprocessor_config.json")
 
 
 def weights_file(location: str, arch: str) -> Path:
     if location == TIMM_WEIGHTS:
-        return _download(arch.removeprefix(HUB) if arch.startswith(HUB) else _timm_entry(arch))
+        return _download(arch.removeprefix(HUB) if arch.startswith(HUB) else timm_entry(arch))
     if location.startswith(ROBUST):
         if problem := misfit(location, arch):
             raise InputError(problem)
@@ -35,7 +36,7 @@ def weights_file(location: str, arch: str) -> Path:
     raise InputError(f"{path} is not a run, and holds no {' or '.join(_WEIGHTS)}. Give the file of weights itself.")
 
 
-def _timm_entry(arch: str) -> str:
+def timm_entry(arch: str) -> str:
     from robustc.models.timm_adapter import timm_config
 
     name = arch.removeprefix("timm/") if arch.startswith("timm/") else TIMM_EQUIVALENTS.get(arch)
@@ -72,6 +73,7 @@ def _download(entry: str) -> Path:
             found = fetch(_WEIGHTS[0], False) or fetch(_WEIGHTS[1], True)
             if not entry.startswith("timm/"):
                 fetch(_SETTINGS[1], False)
+        fetch(CARD, False)
     if found is None:
         problem = "is no file of that repository" if file else f"has no {' or '.join(_WEIGHTS)}"
         raise InputError(f"{HUB}{entry} {problem}. Name its file of weights, as hf:OWNER/NAME/FILE.")
@@ -87,7 +89,7 @@ def _parts(entry: str) -> tuple[str, str, str | None]:
 
 @contextmanager
 def _repository(entry: str) -> Iterator[Callable[[str, bool], Path | None]]:
-    """Only weights and JSON are fetched, never code. The hub's client falls back on its cache when offline."""
+    """No code is ever fetched. The hub's client falls back on its cache when offline."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     from huggingface_hub import hf_hub_download
     from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError

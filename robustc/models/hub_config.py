@@ -70,7 +70,8 @@ class HubConfig:
         mean, std = (_per_channel(values) for values in (stated.mean, stated.std))
         if len(mean or ()) != len(std or ()) or (std and min(std) <= 0):
             raise ValueError(f"the mean {mean} and std {std}")
-        return replace(stated, mean=mean, std=std)
+        said = bool(self.config.get("pretrained_cfg") or self.preprocessing)
+        return replace(stated, mean=mean, std=std, states_normalisation=said or stated.states_normalisation)
 
     def _stated(self, traits: Traits) -> Traits:
         if of_timm := self.config.get("pretrained_cfg"):

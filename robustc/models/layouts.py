@@ -1,25 +1,15 @@
 """Other projects' names for a network's tensors, turned into ours, with what each layout implies about its input."""
 
-import math
 from dataclasses import replace
-
-import torch
 
 from robustc.models.build import Traits
 from robustc.models.hub_config import IMAGENET
 from robustc.models.renaming import Tensors, renamed, without
+from robustc.models.robustbench import CIFAR, HALVES, known_by_name
 from robustc.models.transformers_layouts import from_transformers
-from robustc.recipe.schema import FOREIGN
+from robustc.models.wrappers import Unwrapped
+from robustc.recipe.schema import FOREIGN, PREACT_RESNETS
 
-# What RobustBench's Swish networks assume, by class count, when a file does not hold its own.
-_CIFAR = {
-    10: ((0.4914, 0.4822, 0.4465), (0.2471, 0.2435, 0.2616)),
-    100: ((0.5071, 0.4865, 0.4409), (0.2673, 0.2564, 0.2762)),
-}
-# DataParallel, torch.compile, nn.Sequential, a normalising wrapper, and our own Classifier.
-_WRAPPERS = ("module.", "_orig_mod.", "0.", "model.", "backbone.")
-# Where the `robustness` library and RobustBench keep the mean and std of the network that they wrap.
-_NORMALISERS = (("normalizer.new_mean", "normalizer.new_std"), ("normalize.mean", "normalize.std"))
 _BLOCKS_BEFORE = (0, 1, 3, 6, 10, 13, 16)  # each of MobileNetV2's stages
 _TIMM_MOBILENETV2 = (
     (r"^conv_stem", "features.0.0"),
@@ -47,30 +37,37 @@ _SWISH = (
     (r"^batchnorm\.", "bn1."),
     (r"^logits", "fc"),
 )
+_SWISH_PREACT = (
+    (r"^conv_2d\.", "conv1."),
+    (r"^layer_(\d)", r"stages.\1"),
+    (r"\.batchnorm_(\d)", lambda match: f".bn{int(match[1]) + 1}"),
+    (r"\.conv_2d_", ".conv"),
+    (r"\.shortcut\.", ".shortcut.0."),
+    (r"^batchnorm\.", "bn."),
+    (r"^logits", "fc"),
+)
 
 
-def translate(tensors: Tensors, arch: str) -> tuple[Tensors, Traits]:
-    """Under the names of `arch`'s backbone. A layout that is not known keeps its names, and will not fit."""
-    tensors = _unwrapped(tensors)
-    names = next((pair for pair in _NORMALISERS if tensors.keys() >= set(pair)), None)
-    if names is None:
-        return _translate(tensors, arch)
-    mean, std = ([float(f"{value:.6g}") for value in tensors[name].flatten().tolist()] for name in names)
-    if len(mean) not in (1, 3) or len(std) != len(mean) or not all(map(math.isfinite, mean + std)) or min(std) <= 0:
-        raise ValueError("its mean and std are not those of an image")
-    # The attacker holds the same network a second time.
-    tensors, traits = _translate(_unwrapped(without(tensors, *names, "attacker.")), arch)
-    return tensors, replace(
-        traits, mean=mean, std=std, input_size=224 if _has_imagenet_stem(tensors) else traits.input_size
-    )
+def translate(file: Unwrapped, arch: str, stem: str = "") -> tuple[Tensors, Traits]:
+    """Under the names of `arch`'s backbone. A layout that is not known keeps its names, and will not fit.
+
+    `stem` is the file's name, by which RobustBench's are known.
+    """
+    tensors, traits = _translate(file.tensors, arch)
+    known = known_by_name(stem, len(tensors.get("fc.bias", ())))
+    if arch in PREACT_RESNETS and traits.arch is None:
+        raw = "-raw" in arch or (known is not None and known.raw_shortcuts)
+        traits = replace(traits, arch=arch.partition("-")[0] + "-raw" * raw + "-bare" * ("bn.weight" not in tensors))
+    if statistics := file.statistics or (known and known.statistics):
+        mean, std = (list(each) * (_channels(tensors) // len(each) or 1) for each in statistics)
+        size = 224 if _has_imagenet_stem(tensors) else traits.input_size
+        traits = replace(traits, mean=mean, std=std, input_size=size, states_normalisation=True)
+    return tensors, traits
 
 
-def _unwrapped(tensors: Tensors) -> Tensors:
-    while wrapper := next((start for start in _WRAPPERS if all(name.startswith(start) for name in tensors)), None):
-        if not tensors:
-            raise ValueError("it holds no layers")
-        tensors = {name.removeprefix(wrapper): tensor for name, tensor in tensors.items()}
-    return tensors
+def _channels(tensors: Tensors) -> int:
+    first = tensors.get("conv1.weight")
+    return first.shape[1] if first is not None and first.dim() == 4 else 3
 
 
 def _has_imagenet_stem(tensors: Tensors) -> bool:
@@ -85,14 +82,20 @@ def _translate(tensors: Tensors, arch: str) -> tuple[Tensors, Traits]:
         tensors = renamed(tensors, _TIMM_MOBILENETV2)
     if arch.startswith("wrn-") and "init_conv.weight" in tensors:
         return _from_swish(tensors, arch)
-    stem = tensors.get("conv1.weight", torch.empty(0))
+    if arch in PREACT_RESNETS and "conv_2d.weight" in tensors:
+        tensors = renamed(tensors, _SWISH_PREACT)
+        mean, std = CIFAR.get(len(tensors.get("fc.bias", ())), HALVES)
+        return tensors, Traits(arch=f"{arch.partition('-')[0]}-swish", stem_stride=1, mean=mean, std=std)
     if arch == "mobilenetv2" or _has_imagenet_stem(tensors):  # torchvision's
         return tensors, Traits(stem_stride=4, input_size=224, mean=IMAGENET[0], std=IMAGENET[1])
     # TRADES and its descendants take [0, 1] pixels as they are.
-    channels = stem.shape[1] if stem.dim() == 4 else 3
+    channels = _channels(tensors)
     traits = Traits(stem_stride=1, mean=[0.0] * channels, std=[1.0] * channels)
     if arch.startswith("wrn-"):
         return _from_trades_wide(tensors), traits
+    if arch in PREACT_RESNETS:
+        stages = r"^layer(\d)", lambda match: f"stages.{int(match[1]) - 1}"
+        return renamed(tensors, (stages, (r"^linear\.", "fc."))), traits
     return renamed(tensors, ((r"\.shortcut\.", ".downsample."), (r"^linear\.", "fc."))), traits
 
 
@@ -106,7 +109,7 @@ def _from_trades_wide(tensors: Tensors) -> Tensors:
 
 def _from_swish(tensors: Tensors, arch: str) -> tuple[Tensors, Traits]:
     tensors = _from_trades_wide(renamed(tensors, _SWISH))
-    mean, std = _CIFAR.get(len(tensors.get("fc.bias", ())), ((0.5,) * 3, (0.5,) * 3))
+    mean, std = CIFAR.get(len(tensors.get("fc.bias", ())), HALVES)
     if "mean" in tensors and "std" in tensors:
         mean, std = (tuple(tensors.pop(name).flatten().tolist()) for name in ("mean", "std"))
     return tensors, Traits(arch=f"{arch.removesuffix('-swish')}-swish", stem_stride=1, mean=mean, std=std)

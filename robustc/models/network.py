@@ -32,16 +32,7 @@ def open_network(
     frozen: bool = False,
 ) -> Network:
     """A `frozen` network keeps the input size that it was trained at, and comes in eval mode."""
-    location = shape.weights or (arch if arch.startswith(HUB) else None)
-    config = None
-    if arch.startswith(HUB) and not Path(location or "").exists():
-        config = HubConfig.read(config_folder(arch))
-        config.described(arch, Traits())  # refuse what cannot be built before fetching its weights
-    weights = Pretrained.read(weights_file(location, arch), arch) if location else None
-    traits = weights.traits if weights else Traits()
-    if weights and arch.startswith(HUB) and traits.definition is None:
-        config = config or (weights.config if weights.config.kind else HubConfig.read(config_folder(arch)))
-        traits = config.described(arch, traits)
+    weights, traits = read_weights(arch, shape)
     spec = specify(
         arch,
         shape,
@@ -58,6 +49,22 @@ def open_network(
         weights.load_into(model, rows)
         if weights.choice:
             say(weights.choice)
-        if frozen and rows and (pairs := renamed_classes(list(classes), rows, weights.config.labels)):
+        if rows is None and Path(shape.weights or "").is_file() and (outputs := weights.output_count(model)):
+            say(f"The {outputs:,} outputs of {weights.path.name} are not these {len(classes):,} classes.")
+        if frozen and rows and (pairs := renamed_classes(list(classes), rows, weights.labels)):
             warn(f"{arch} has other names for its classes, so they are taken in order: {some_of(pairs, 3)}.")
     return Network(model, weights, rows)
+
+
+def read_weights(arch: str, shape: Shape) -> tuple[Pretrained | None, Traits]:
+    location = shape.weights or (arch if arch.startswith(HUB) else None)
+    config = None
+    if arch.startswith(HUB) and not Path(location or "").exists():
+        config = HubConfig.read(config_folder(arch))
+        config.described(arch, Traits())  # refuse what cannot be built before fetching its weights
+    weights = Pretrained.read(weights_file(location, arch), arch) if location else None
+    traits = weights.traits if weights else Traits()
+    if weights and arch.startswith(HUB) and traits.definition is None:
+        config = config or (weights.config if weights.config.kind else HubConfig.read(config_folder(arch)))
+        traits = config.described(arch, traits)
+    return weights, traits

@@ -1,9 +1,9 @@
 """Weights that were trained elsewhere: reading them without running code, and loading them whole or not at all."""
 
 import json
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -16,6 +16,7 @@ from robustc.models.hub_config import HubConfig
 from robustc.models.layouts import translate
 from robustc.models.renaming import Tensors
 from robustc.models.weight_files import read_weight_file
+from robustc.models.wrappers import as_plain_head, unwrap
 from robustc.recipe.schema import HUB
 
 CARD_KEY = "robustc"  # in the metadata of a student.safetensors
@@ -28,15 +29,19 @@ class Pretrained:
     traits: Traits
     classes: list[str] | None  # known only for our own files
     config: HubConfig = field(default_factory=lambda: HubConfig({}, {}))
-    choice: str | None = None  # says which set was taken, if the file holds several
+    choice: str | None = None  # says what was taken, if the file holds more than the network
+    saved_labels: list[str] | None = None
 
     @classmethod
     def read(cls, path: Path, arch: str) -> "Pretrained":
-        raw, metadata, choice = read_weight_file(path)
+        raw, metadata, chosen, labels = read_weight_file(path)
         try:
-            tensors, traits = translate(raw, arch)
+            unwrapped = unwrap(raw)
+            tensors, traits = translate(unwrapped, arch, path.stem)
         except (LookupError, RuntimeError, ValueError) as error:
             raise InputError(f"{path} is not a whole {arch} ({first_line(error)}). Check arch and the file.") from None
+        notes = [*filter(None, [chosen]), *unwrapped.notes]
+        choice = f"{path.name}: {'; '.join(notes)}. To use other weights, save them alone." if notes else None
         try:
             if CARD_KEY in metadata:
                 card = json.loads(metadata[CARD_KEY])
@@ -44,23 +49,29 @@ class Pretrained:
                 if _network_of(spec.arch) != _network_of(arch):
                     raise InputError(f"{path} holds a {spec.arch}, not a {arch}. Set arch to match.")
                 traits = Traits(**{each.name: getattr(spec, each.name, None) for each in fields(Traits)})
-                return cls(path, tensors, traits, card["classes"])
+                return cls(path, tensors, replace(traits, states_normalisation=True), card["classes"])
             if path.stem not in ("model", "pytorch_model"):  # as timm and transformers name them
-                return cls(path, tensors, traits, None, choice=choice)
+                return cls(path, tensors, traits, None, choice=choice, saved_labels=labels)
             config = HubConfig.read(path.parent)
             if not arch.startswith(HUB):
                 config.check_activation()
-            return cls(path, tensors, config.traits(traits), None, config, choice)
+            return cls(path, tensors, config.traits(traits), None, config, choice, labels)
         except (LookupError, TypeError, ValueError, AttributeError) as error:
             raise InputError(f"The settings that come with {path} are damaged ({first_line(error)}).") from None
 
+    @property
+    def labels(self) -> list[str] | None:
+        return self.classes or self.config.labels or self.saved_labels
+
+    def output_count(self, model: Classifier) -> int:
+        """Of these weights' own head; 0 if they have none."""
+        return len(self._for(model).get(_head_weight(model), ()))
+
     def head_rows(self, model: Classifier, classes: list[str]) -> list[int] | None:
         """For each of `classes`, the output of these weights that stands for it. None if some class has none."""
-        head = min(name for name in model.head_names() if name.endswith("weight"))
-        outputs = len(self._for(model).get(head, ()))
         if self.classes is not None:
             return rows_by_name(classes, self.classes)
-        return rows_for(classes, outputs, self.config.labels)
+        return rows_for(classes, self.output_count(model), self.labels)
 
     def load_into(self, model: Classifier, head_rows: list[int] | None) -> None:
         """With no `head_rows` the model gets a new head, of zeros, so that it starts undecided."""
@@ -91,11 +102,19 @@ class Pretrained:
         model.load_state_dict(wanted | given)
 
     def _for(self, model: Classifier) -> Tensors:
-        if not model.spec.built_by_timm:
-            return {f"backbone.{name}": tensor for name, tensor in self.tensors.items()}
-        backbone: Any = model.backbone
-        tensors = backbone.adapted(self.tensors, resample_patches=model.spec.patch_size is not None)
-        return {f"backbone.model.{name}": tensor for name, tensor in tensors.items()}
+        prefix, backbone = "backbone.model." if model.spec.built_by_timm else "backbone.", cast(Any, model.backbone)
+        tensors, head = self.tensors, _head_weight(model).removeprefix(prefix).removesuffix(".weight")
+        if model.spec.built_by_timm:
+            tensors = backbone.adapted(tensors, resample_patches=model.spec.patch_size is not None)
+        own = {name.removeprefix(prefix) for name in model.state_dict()}
+        spare = as_plain_head({name: each for name, each in tensors.items() if name not in own}, head)
+        if f"{head}.weight" not in tensors:
+            tensors = {name: each for name, each in tensors.items() if name in own} | spare
+        return {prefix + name: tensor for name, tensor in tensors.items()}
+
+
+def _head_weight(model: Classifier) -> str:
+    return min(name for name in model.head_names() if name.endswith("weight"))
 
 
 def _network_of(arch: str) -> str:

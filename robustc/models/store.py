@@ -46,6 +46,7 @@ def load_student(run: Run) -> Classifier:
             f"{run.weights_file} does not fit the {manifest.model.arch} in its manifest. Restore the run from a copy, "
             f"or install the versions that it was made with: {manifest.versions}."
         ) from None
+    model.classes, model.threat = list(manifest.classes), manifest.threat.model_dump()
     return model
 
 
@@ -54,7 +55,10 @@ def load_teacher(record: TeacherRecord, student: ModelSpec) -> Classifier:
     _check_unchanged(Path(record.weights), record.weights_sha256)
     model = _built(record.model.model_copy(update={"image_size": student.image_size, "channels": student.channels}))
     rows = record.head_rows or list(range(record.model.class_count))
-    Pretrained.read(Path(record.weights), record.model.arch).load_into(model, rows)
+    if record.model.graph:
+        model.backbone.rows = rows  # type: ignore[assignment]
+    else:
+        Pretrained.read(Path(record.weights), record.model.arch).load_into(model, rows)
     return model
 
 

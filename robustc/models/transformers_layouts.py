@@ -85,7 +85,7 @@ def from_transformers(tensors: Tensors) -> Tensors:
 
 
 def _vit(tensors: Tensors) -> Tensors:
-    tensors = without(_fused(renamed(tensors, _VIT)), "pooler.", "mask_token")  # classification uses neither
+    tensors = without(_fused(renamed(tensors, _VIT)), "pooler.", "mask_token", "decoder.")  # none is for classifying
     if "reg_token" in tensors:  # timm then keeps positions for the patches alone
         positions = tensors["pos_embed"]
         tensors |= {"cls_token": tensors["cls_token"] + positions[:, :1], "pos_embed": positions[:, 1:]}

@@ -17,6 +17,8 @@ from robustc.models.renaming import Tensors
 
 # In order of preference. A stored run reads its teacher's file again, so this order may only grow at its end.
 _NESTS = ("state_dict", "model_state_dict", "model", "net", "state_dict_ema", "model_ema", "ema")
+_CLASS_KEYS = ("classes", "class_names", "class_to_idx", "idx_to_class", "id2label", "label2id")
+_DEEPEST = 3  # as in {"state": {"model": ...}}
 _DAMAGE = (
     *(safetensors.SafetensorError, pickle.UnpicklingError, zipfile.BadZipFile, struct.error, AssertionError),
     *(RuntimeError, OSError, EOFError, LookupError, ValueError, TypeError, AttributeError, OverflowError, MemoryError),
@@ -27,6 +29,7 @@ class WeightFile(NamedTuple):
     tensors: Tensors
     metadata: dict[str, str]
     choice: str | None = None  # says which set was taken, if the file holds several
+    labels: list[str] | None = None  # the name of each output, if the script saved them
 
 
 def read_weight_file(path: Path) -> WeightFile:
@@ -40,15 +43,38 @@ def read_weight_file(path: Path) -> WeightFile:
     except _DAMAGE as error:
         raise InputError(f"{path} cannot be read ({first_line(error)}). Give a whole file of weights.") from None
     if _is_weights(saved):
-        return WeightFile(_named(saved), metadata)
-    sets = [key for key, value in saved.items() if _is_weights(value)] if isinstance(saved, dict) else []
-    taken = next((key for key in _NESTS if key in sets), sets[0] if len(sets) == 1 else None)
+        return WeightFile(_named(saved), metadata, labels=_labels(saved))
+    sets = _sets_in(saved)
+    # A stored run reads its teacher's file again, so the sets at the top come before any deeper one.
+    near = [key for key in sets if "." not in key] or list(sets)
+    named = (key for nest in _NESTS for key in near if nest in key.split("."))
+    taken = next(named, near[0] if len(near) == 1 else None)
     if taken is None:
-        problem = f"holds several sets of weights ({some_of(sets)})" if sets else "does not hold plain tensors"
+        problem = f"holds several sets of weights ({some_of(near)})" if sets else "does not hold plain tensors"
         raise InputError(f"{path} {problem}. Save model.state_dict() alone, best as safetensors.")
-    others = [repr(key) for key in sets if key != taken and len(saved[key]) == len(saved[taken])]
-    choice = f"{path.name}: took the weights under {taken!r}, not {some_of(others)}. To use those, save them alone."
-    return WeightFile(_named(saved[taken]), metadata, choice if others else None)
+    others = [repr(key) for key in sets if key != taken and 2 * len(sets[key]) > len(sets[taken])]
+    choice = f"took the weights under {taken!r}, not {some_of(others)}"
+    return WeightFile(_named(sets[taken]), metadata, choice if others else None, _labels(saved))
+
+
+def _sets_in(saved: Any, depth: int = 1) -> dict[str, dict[Any, Any]]:
+    sets: dict[str, dict[Any, Any]] = {}
+    for key, value in saved.items() if isinstance(saved, dict) else ():
+        if _is_weights(value):
+            sets[str(key)] = value
+        elif depth < _DEEPEST and "optim" not in str(key).lower():
+            sets |= {f"{key}.{inner}": each for inner, each in _sets_in(value, depth + 1).items()}
+    return sets
+
+
+def _labels(saved: dict[Any, Any]) -> list[str] | None:
+    for names in (saved.get(key) for key in _CLASS_KEYS):
+        if isinstance(names, dict):
+            by_row = {str(row): name for name, row in names.items()} | {str(row): name for row, name in names.items()}
+            names = [by_row.get(str(row)) for row in range(len(names))]
+        if isinstance(names, list | tuple) and names and all(isinstance(name, str) for name in names):
+            return list(names)
+    return None
 
 
 def _unpickled(path: Path) -> Any:
@@ -61,8 +87,11 @@ def _unpickled(path: Path) -> Any:
 
 
 def _is_weights(saved: Any) -> bool:
-    return isinstance(saved, dict) and bool(saved) and all(isinstance(tensor, Tensor) for tensor in saved.values())
+    """A script may have put its epoch and the like straight into the state dict."""
+    if not isinstance(saved, dict) or not (tensors := _named(saved)):
+        return False
+    return len(tensors) == len(saved) or (len(tensors) > len(saved) / 2 and any("." in name for name in tensors))
 
 
 def _named(tensors: dict[Any, Tensor]) -> Tensors:
-    return {str(name): tensor for name, tensor in tensors.items()}
+    return {str(name): tensor for name, tensor in tensors.items() if isinstance(tensor, Tensor)}

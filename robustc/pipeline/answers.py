@@ -62,7 +62,7 @@ def seconds_per_answer(model: Classifier, images: Split, execution: Execution) -
 
 def _runner(model: Classifier, execution: Execution) -> tuple[Net, int]:
     model = model.to(execution.device).eval()
-    return FrozenCopy(model, execution.dtype), default_batch_size(model.spec, execution.device, model.macs())
+    return FrozenCopy(model, execution.dtype), default_batch_size(model.spec.input_size, execution.device, model.macs())
 
 
 @torch.no_grad()

@@ -33,6 +33,10 @@ from robustc.train.rates import with_suited_rate
 from robustc.train.step import UNLABELLED, Learner
 
 _SHOWINGS_FOR_MIXUP = (20, 50)
+_MAY_HAVE_SEEN = (
+    "The test images were drawn from the training folder. If {} was trained on that folder it has seen them, and the "
+    "figures are too high. Put images that it has never seen in test/, beside train/."
+)
 
 
 @dataclass(frozen=True)
@@ -134,7 +138,15 @@ def prepare(loaded: LoadedRecipe, data: Dataset | None = None, rules: int = RULE
             f"{processes} processes share each batch of {size}, two images or more each. "
             f"Set train.batch_size to a multiple of {processes}, or use fewer processes."
         )
-    student, weights, _ = network_for(data, recipe.student.arch, recipe.student)
+    student, weights, head_rows = network_for(data, recipe.student.arch, recipe.student)
+    if (
+        weights
+        and head_rows
+        and weights.classes is None
+        and data.drew_test
+        and Path(recipe.student.weights or "").exists()
+    ):
+        data = replace(data, warnings=[*data.warnings, _MAY_HAVE_SEEN.format(weights.path.name)])
     method_class(recipe.method.name).check(student)
     reading = {"fit": recipe.data.fit, "white_level": data.white_level}
     spec = student.spec.model_copy(update={"started_from": file_hash(weights.path) if weights else None, **reading})

@@ -14,10 +14,12 @@ from robustc.pipeline.head import HeadFitting
 from robustc.pipeline.intake import parents
 from robustc.pipeline.job import Job, antialiased, network_for, prepare
 from robustc.pipeline.labelling import Labelling
+from robustc.pipeline.onnx_teacher import onnx_teacher
 from robustc.pipeline.stage import Stage
 from robustc.pipeline.teacher import GivenTeacher, Teacher
 from robustc.pipeline.training import Training
 from robustc.recipe.load import LoadedRecipe
+from robustc.recipe.schema import ONNX
 from robustc.runs import Run, open_run
 
 Done = Callable[[Stage], bool]
@@ -84,6 +86,8 @@ def _teacher(loaded: LoadedRecipe, job: Job) -> tuple[Teacher | None, bool]:
         if record.model.image_size != data.image_size:  # or it shrinks them as it did in its own training
             record.model = antialiased(record.model, data)
         return GivenTeacher(record), False
+    if options.arch == ONNX:
+        return GivenTeacher(onnx_teacher(options, job)), False
     if options.arch is not None and options.adapt in ("auto", "none", "head"):
         network = network_for(data, options.arch, options, frozen=True)
         model, weights, rows = network

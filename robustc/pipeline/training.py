@@ -119,7 +119,7 @@ class Training(Stage):
             trainer.speed_up()
             part = whole = trainer.batches.batch_size // job.execution.group.size
             if quickly and device.type == "cpu":  # where a whole batch could take a minute
-                part = min(whole, default_batch_size(job.spec, device, job.macs))
+                part = min(whole, default_batch_size(job.spec.input_size, device, job.macs))
             per_step = trainer.seconds_per_step(_SECONDS_TO_TIME, _MOST_STEPS_TO_TIME, part) * whole / part
 
             few, started = trainer.val.first(part * job.execution.group.size), time.perf_counter()

@@ -1,7 +1,10 @@
 """From a recipe's name and overrides to a checked recipe, the teacher's recipe included."""
 
 import copy
+import json
 import os
+import tempfile
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +21,7 @@ from robustc.recipe.method_names import method_name, options_if_known
 from robustc.recipe.method_options import ArdOptions, StarshipOptions
 from robustc.recipe.overrides import Change, Overrides, apply_overrides, read_overrides
 from robustc.recipe.problems import explain
-from robustc.recipe.schema import NO_SOURCE_YET, Data, Recipe, Shape
+from robustc.recipe.schema import NO_SOURCE_YET, ONNX, Data, Recipe, Shape
 from robustc.recipe.text import MAX_BYTES, parse_yaml
 from robustc.recipe.values import parse_number
 
@@ -39,8 +42,13 @@ class LoadedRecipe:
     teacher: "LoadedRecipe | None" = None  # set when the teacher is, or may have to be, trained
 
 
-def load_recipe(name: str | os.PathLike[str], overrides: Overrides | None = None) -> LoadedRecipe:
-    """Read and check a recipe. One InputError lists everything that is wrong with it."""
+def load_recipe(name: str | os.PathLike[str] | Mapping[str, Any], overrides: Overrides | None = None) -> LoadedRecipe:
+    """Read and check a recipe, or a mapping of its keys. One InputError lists everything that is wrong with it."""
+    if isinstance(name, Mapping):
+        with tempfile.TemporaryDirectory() as folder:
+            file = Path(folder, "recipe.yaml")
+            file.write_text(yaml.safe_dump(json.loads(json.dumps(dict(name), default=str))))
+            return _checked(file, read_overrides(overrides), "that was given")
     return _checked(name, read_overrides(overrides))
 
 
@@ -51,11 +59,11 @@ def load_variant(name: str | os.PathLike[str], changes: list[Change]) -> LoadedR
     return _checked(name, changes if taught else [*changes, ("teacher", None)])
 
 
-def _checked(name: str | os.PathLike[str], changes: list[Change]) -> LoadedRecipe:
+def _checked(name: str | os.PathLike[str], changes: list[Change], shown: str | None = None) -> LoadedRecipe:
     loaded, problems = _load(find_recipe(name), changes, inherited={}, depth=0)
     if loaded is None:
         count = "a problem" if len(problems) == 1 else f"{len(problems)} problems"
-        raise InputError(f"The recipe {name} has {count}:\n  " + some_of(problems, 20, "\n  "))
+        raise InputError(f"The recipe {shown or name} has {count}:\n  " + some_of(problems, 20, "\n  "))
     return loaded
 
 
@@ -245,7 +253,7 @@ def _conflicts(recipe: Recipe) -> list[str]:
 
 def _adaptation(recipe: Recipe | None) -> list[Change]:
     """What makes the fine-tuning recipe train this recipe's `teacher.arch`. Empty if that is not to be trained."""
-    if recipe is None or (teacher := recipe.teacher) is None or teacher.arch is None:
+    if recipe is None or (teacher := recipe.teacher) is None or teacher.arch in (None, ONNX):
         return []
     if teacher.adapt in ("none", "head") or (teacher.adapt == "auto" and not recipe.attacks_teacher):
         return []

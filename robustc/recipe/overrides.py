@@ -10,7 +10,7 @@ from robustc.errors import InputError
 from robustc.norms import DEFAULT_NORM
 from robustc.recipe.method_names import options_if_known
 from robustc.recipe.robust_weights import robust_weights_if_known
-from robustc.recipe.schema import FOREIGN, HUB, TIMM_EQUIVALENTS, TIMM_WEIGHTS, norm_name
+from robustc.recipe.schema import FOREIGN, HUB, ONNX, TIMM_EQUIVALENTS, TIMM_WEIGHTS, norm_name
 from robustc.recipe.text import MAX_DEPTH, parse_yaml
 from robustc.recipe.values import bare
 
@@ -64,6 +64,8 @@ def _parse(item: str) -> Change:
 def apply_overrides(keys: dict[str, Any], changes: list[Change]) -> dict[str, Any]:
     keys = copy.deepcopy(keys)
     changes = [*_make_way_for_robust_weights(keys, dict(changes)), *changes]
+    if _is_onnx(dict(changes).get("teacher.weights")):
+        changes.insert(0, ("teacher.arch", ONNX))
     _drop_what_is_replaced(keys, dict(changes))
     for dotted, value in changes:
         *sections, last = dotted.split(".")
@@ -80,7 +82,14 @@ def apply_overrides(keys: dict[str, Any], changes: list[Change]) -> dict[str, An
         named = isinstance(network, dict) and robust_weights_if_known(network.get("weights"))
         if named and not any(keys[role].get(kind) for kind in _TEACHER_KINDS):
             keys[role] = keys[role] | {"arch": named.arch}
+    if isinstance(teacher := keys.get("teacher"), dict):
+        for file in filter(_is_onnx, (teacher.get("weights"), teacher.get("arch"))):
+            teacher |= {"arch": ONNX, "weights": file}
     return keys
+
+
+def _is_onnx(value: Any) -> bool:
+    return isinstance(value, str) and value.strip().lower().endswith(".onnx")
 
 
 def _make_way_for_robust_weights(keys: dict[str, Any], changes: dict[str, Any]) -> list[Change]:

@@ -43,6 +43,10 @@ IMAGENET100_AT = "imagenet100:"  # followed by the folder of a copy of ImageNet
 NO_SOURCE_YET = "YOUR_PHOTOS"  # lets a recipe be checked and shown before it is given data
 TIMM_WEIGHTS, HUB = "timm", "hf:"
 FOREIGN = ("timm/", HUB)  # how the architectures that timm builds begin
+ONNX = "onnx"  # the arch of a teacher whose weights are an ONNX file
+PREACT_RESNETS = tuple(
+    f"preactresnet{depth}{variant}" for depth in (18, 34) for variant in ("", "-bare", "-raw", "-raw-bare", "-swish")
+)
 # timm's weights for our own architectures.
 TIMM_EQUIVALENTS = {
     "resnet18": "resnet18.a1_in1k",
@@ -55,7 +59,7 @@ def named_source(source: str) -> str | None:
     return next((name for name in NAMED_SOURCES if bare(name) == bare(source)), None)
 
 
-def _architecture(value: Any) -> str:
+def architecture(value: Any) -> str:
     name = str(value).strip()
     if name.lower().startswith(HUB):
         repository = name[len(HUB) :].strip()
@@ -73,7 +77,7 @@ def _architecture(value: Any) -> str:
             raise ValueError("a WideResNet's depth is 10, 16, 22, 28, 34, ... and its factor is 1 or more.")
         return f"wrn-{depth}-{factor}{'-swish' if wide[3] else ''}"
     try:
-        return canonical(name, ("resnet18", "resnet34", "mobilenetv2", "wrn-28-10"))
+        return canonical(name, ("resnet18", "resnet34", "mobilenetv2", "wrn-28-10", *PREACT_RESNETS))
     except ValueError as error:
         raise ValueError(f"{error} For a timm model write timm/NAME, and for a hub model hf:OWNER/NAME.") from None
 
@@ -81,7 +85,7 @@ def _architecture(value: Any) -> str:
 def _with_own_weights(keys: Any, always: bool) -> Any:
     """Spell out that a hub model, or `always` any network that has them, brings its own weights."""
     try:
-        arch = _architecture(keys["arch"])
+        arch = architecture(keys["arch"])
     except (ValueError, TypeError, KeyError):  # reported with its key
         return keys
     if arch.startswith(HUB) and keys.get("weights") in (None, TIMM_WEIGHTS):
@@ -118,7 +122,7 @@ def _among(*allowed: int) -> AfterValidator:
     return AfterValidator(check)
 
 
-Architecture = Annotated[str, BeforeValidator(_architecture)]
+Architecture = Annotated[str, BeforeValidator(architecture)]
 Norm = Annotated[str, BeforeValidator(norm_name)]
 ImageSize = Annotated[int, Field(ge=8, le=MAX_IMAGE_SIZE)]
 Location = Annotated[str, Field(min_length=1)]
@@ -240,8 +244,9 @@ class Shape(Strict):
 
 class Student(Shape):
     arch: Architecture
-    """`resnet18`, `resnet34`, `mobilenetv2`, `wrn-DEPTH-FACTOR`, `wrn-DEPTH-FACTOR-swish`, `timm/NAME`, or
-    [`hf:OWNER/NAME`](weights.md#hub-models), which brings its weights."""
+    """`resnet18`, `resnet34`, `mobilenetv2`, `wrn-DEPTH-FACTOR`, `wrn-DEPTH-FACTOR-swish`,
+    [`preactresnet18`](weights.md#preactresnet), `timm/NAME`, or [`hf:OWNER/NAME`](weights.md#hub-models), which brings
+    its weights."""
 
     @model_validator(mode="before")
     @classmethod
@@ -261,8 +266,8 @@ class Teacher(Shape):
     """Changes to that recipe, or to the one that `adapt` trains by."""
     run: Location | None = None
     """Or use a finished run's student."""
-    arch: Architecture | None = None
-    """Or use this network. It takes the student's other keys. With no `weights`, it has its own."""
+    arch: Annotated[str, BeforeValidator(lambda name: name if name == ONNX else architecture(name))] | None = None
+    """Or use this network, or ONNX file. It takes the student's other keys. With no `weights`, it has its own."""
     adapt: Annotated[str, one_of("auto", "none", "head", "finetune", "harden")] = "auto"
     """[How that network gets your classes](teachers.md#giving-it-your-classes): `auto`, `none`, `head`, `finetune` or
     `harden`."""
@@ -283,6 +288,8 @@ class Teacher(Shape):
             raise ValueError("give exactly one of recipe, run or arch.")
         if self.adapt != "auto" and not self.arch:
             raise ValueError("'adapt' goes only with 'arch'. To adapt a run's student, give the run as 'weights'.")
+        if self.arch == ONNX and self.adapt not in ("auto", "none"):
+            raise ValueError("an ONNX file cannot be trained. Set adapt to none, or give the model as a checkpoint.")
         if self.views and self.ask == "always":
             raise ValueError("'views' are for a teacher that is asked once. Set views to 0, or ask to auto.")
         if self.arch and not self.weights:

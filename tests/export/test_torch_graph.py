@@ -12,10 +12,11 @@ from robustc.attacks.threat import input_gradient, threat_for
 from robustc.data.public import read_public
 from robustc.evaluation.eval_model import from_classifier
 from robustc.losses import kl
+from robustc.models.onnx_graph import TorchGraph
+from robustc.speed.fixed_conv import FixedConv2d
 from robustc_export import recovery
 from robustc_export.int8 import quantise
 from robustc_export.to_onnx import to_onnx
-from robustc_export.torch_graph import TorchGraph
 
 pytestmark = pytest.mark.slow
 
@@ -51,7 +52,7 @@ def test_each_precision_and_its_graph_in_pytorch(arch, shape):
     x = torch.rand(5, 3, 32, 32)
     graph = to_onnx(model)
     torch.testing.assert_close(run(graph, x), model(x), atol=1e-4, rtol=0)
-    rebuilt = TorchGraph(graph, CPU)
+    rebuilt = TorchGraph(graph, CPU, FixedConv2d)
     torch.testing.assert_close(rebuilt(x), model(x), atol=1e-4, rtol=0)
     ours, theirs = (input_gradient(lambda x, net=net: net(x)[:, 0], x) for net in (rebuilt, model))
     assert cosine_similarity(ours.flatten(1), theirs.flatten(1)).min() > 0.99

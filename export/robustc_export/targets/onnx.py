@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from robustc.console import warn
+from robustc.cores import usable_cores
 from robustc.errors import InputError, first_line
 from robustc.files import write_bytes
 from robustc_export.description import INPUT, Description
@@ -71,10 +72,7 @@ def save_graph(graph: "ModelProto", path: Path, metadata: dict[str, str]) -> Non
 class OnnxRuntime:
     def __init__(self, path: Path, device: str = "auto", shares_cores: bool = False) -> None:
         ort, (kind, number) = import_onnxruntime(), read_device(device)
-        options = ort.SessionOptions()
-        options.log_severity_level = 4  # its errors reach us as exceptions
-        if shares_cores:  # its idle threads would spin while torch needs the cores
-            options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        options = session_options(shares_cores)
         content = path.read_bytes()  # given as bytes, the model cannot point to other files
         try:
             self._session = ort.InferenceSession(content, options, [CPU], enable_fallback=False)
@@ -95,6 +93,15 @@ class OnnxRuntime:
 
     def logits(self, pixels: np.ndarray) -> np.ndarray:
         return self._session.run(None, {INPUT: pixels})[0]
+
+
+def session_options(shares_cores: bool) -> Any:
+    options = import_onnxruntime().SessionOptions()
+    options.log_severity_level = 4  # its errors reach us as exceptions
+    options.intra_op_num_threads = usable_cores()  # by itself it takes every core of the machine
+    if shares_cores:  # its idle threads would spin while torch needs the cores
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    return options
 
 
 def cuda_session(content: bytes, options: Any = None, number: int = 0) -> Any:

@@ -3,7 +3,7 @@
 Rounding to INT8 passes gradients straight through, so quantisation cannot hide them from an attack.
 """
 
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,9 +13,9 @@ from onnx import numpy_helper
 from torch import Tensor
 from torch.nn import functional
 
-from robustc.speed.fixed_conv import FixedConv2d
-from robustc_export.description import INPUT, OUTPUT
-from robustc_export.operators import OPERATORS
+from robustc.models.onnx_operators import OPERATORS
+
+OPSET = 18  # the one that OPERATORS follow
 
 
 class Grid(NamedTuple):
@@ -43,32 +43,40 @@ class Quantised(NamedTuple):
 class TorchGraph:
     """Raises NotImplementedError for a graph that it cannot follow."""
 
-    def __init__(self, model: onnx.ModelProto, device: torch.device) -> None:
+    def __init__(self, model: onnx.ModelProto, device: torch.device, fixed: Callable[..., Any] | None = None) -> None:
+        """`fixed` makes a quicker convolution for a CPU, from its weight, bias, stride, padding and depthwiseness."""
         arrays = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
+        self._input = next(each.name for each in model.graph.input if each.name not in arrays)
+        self._outputs = [each.name for each in model.graph.output]
+        nodes = _needed(model.graph.node, self._outputs)
+        arrays |= {node.output[0]: _constant(node) for node in nodes if node.op_type == "Constant"}
         self.constants = {name: _tensor(array, device) for name, array in arrays.items()}
         self.grids: dict[str, Grid] = {}  # by the name of the dequantised activation
         self.quantised: dict[str, Quantised] = {}  # by the name of the dequantised weight
         self._nodes: list[tuple[Callable[..., Any], list[str], list[str], dict[str, Any]]] = []
-        self._fixed: dict[int, FixedConv2d] = {}  # quicker stand-ins for nodes, while the weights are the file's
-        for node in model.graph.node:
+        self._fixed: dict[int, Any] = {}  # quicker stand-ins for nodes, while the weights are the file's
+        for node in (node for node in nodes if node.op_type != "Constant"):
             attributes = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
             inputs, outputs = list(node.input), list(node.output)
             if node.op_type == "DequantizeLinear" and inputs[0] in arrays:
                 self._add_weight(inputs, outputs[0], attributes.get("axis", 1), arrays, device)
             elif node.op_type == "DequantizeLinear":
-                self.grids[outputs[0]] = _grid(*(arrays[name] for name in inputs[1:]))
+                if arrays[inputs[1]].size == 1:  # else it is a float weight, rounded by channel: too fine to matter
+                    self.grids[outputs[0]] = _grid(*(arrays[name] for name in inputs[1:]))
                 self._nodes.append((OPERATORS["Identity"], inputs[:1], outputs, {}))
             elif node.op_type == "QuantizeLinear":  # its DequantizeLinear does the work of both
                 self._nodes.append((OPERATORS["Identity"], inputs[:1], outputs, {}))
             elif node.op_type in OPERATORS:
-                if node.op_type == "Conv" and device.type == "cpu":
-                    self._fix_convolution(inputs, attributes)
+                if node.op_type == "Conv" and fixed and device.type == "cpu":
+                    self._fix_convolution(inputs, attributes, fixed)
+                if node.op_type == "Split" and len(inputs) == 1:
+                    attributes["num_outputs"] = len(outputs)
                 self._nodes.append((OPERATORS[node.op_type], inputs, outputs, attributes))
             else:
                 raise NotImplementedError(f"the operator {node.op_type}")
         self._last_reader = {name: number for number, node in enumerate(self._nodes) for name in node[1]}
 
-    def _fix_convolution(self, inputs: list[str], attributes: dict[str, Any]) -> None:
+    def _fix_convolution(self, inputs: list[str], attributes: dict[str, Any], fixed: Callable[..., Any]) -> None:
         weight, *bias = (self.constants.get(name) for name in inputs[1:] if name)
         strides, pads = attributes.get("strides", [1]), attributes.get("pads", [0])
         if weight is None or weight.dim() != 4 or any(each is None for each in bias):
@@ -76,8 +84,9 @@ class TorchGraph:
         groups = attributes.get("group", 1)
         depthwise = groups == len(weight) > 1 and weight.shape[1] == 1 and pads[0] < weight.shape[2]
         ordinary = (groups == 1 or depthwise) and set(attributes.get("dilations", [1])) == {1}
+        ordinary &= not attributes.get("auto_pad", b"").startswith(b"SAME")
         if ordinary and all(len(set(each)) == 1 for each in (weight.shape[2:], strides, pads)):
-            self._fixed[len(self._nodes)] = FixedConv2d(weight, next(iter(bias), None), strides[0], pads[0], depthwise)
+            self._fixed[len(self._nodes)] = fixed(weight, next(iter(bias), None), strides[0], pads[0], depthwise)
 
     def _add_weight(
         self, inputs: list[str], output: str, axis: int, arrays: dict[str, np.ndarray], device: torch.device
@@ -88,15 +97,18 @@ class TorchGraph:
         self.quantised[output] = Quantised(inputs[0], levels, scale.view(shape))
         self.constants[output] = _laid_out(levels * scale.view(shape))
 
-    def __call__(
+    def __call__(self, x: Tensor, *args: Any, **options: Any) -> Tensor:
+        return self.outputs(x, *args, **options)[0]
+
+    def outputs(
         self,
         x: Tensor,
         weights: Mapping[str, Tensor] | None = None,
         rounded: Container[str] | None = None,
         watch: Callable[[Tensor], None] | None = None,
-    ) -> Tensor:
+    ) -> list[Tensor]:
         """`weights` stand in for the file's. Given `rounded`, other activations are clipped but not rounded."""
-        values = self.constants | dict(weights or {}) | {INPUT: x}
+        values = self.constants | dict(weights or {}) | {self._input: x}
         for number, (operator, inputs, outputs, attributes) in enumerate(self._nodes):
             if weights is None and number in self._fixed:
                 result = self._fixed[number](values[inputs[0]])
@@ -108,9 +120,23 @@ class TorchGraph:
                 if watch and value.is_floating_point():
                     watch(value)
             for name in inputs:
-                if self._last_reader[name] == number and name != OUTPUT:
+                if self._last_reader[name] == number and name not in self._outputs:
                     values.pop(name, None)
-        return values[OUTPUT]
+        return [values[name] for name in self._outputs]
+
+
+def _needed(nodes: Sequence[onnx.NodeProto], outputs: list[str]) -> list[onnx.NodeProto]:
+    wanted, kept = set(outputs), []
+    for node in reversed(nodes):
+        if wanted.intersection(node.output):
+            wanted.update(filter(None, node.input))
+            kept.append(node)
+    return kept[::-1]
+
+
+def _constant(node: onnx.NodeProto) -> np.ndarray:
+    value = onnx.helper.get_attribute_value(node.attribute[0])
+    return numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
 
 
 def _laid_out(tensor: Tensor) -> Tensor:

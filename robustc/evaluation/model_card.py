@@ -1,0 +1,79 @@
+"""MODEL_CARD.md, in the layout of the Hugging Face hub: metadata, then the card."""
+
+import re
+from typing import Any
+
+import jinja2
+import yaml
+
+from robustc.attacks.corruptions import CORRUPTIONS
+from robustc.console import budget, compact, percent, printable
+from robustc.evaluation import summary
+from robustc.evaluation.corrupted import mean_of
+from robustc.evaluation.export_table import read_export_table
+from robustc.evaluation.origins import origins_of
+from robustc.evaluation.report import Report
+from robustc.files import file_hash
+from robustc.runs import Run
+
+_MOST_CLASSES = 100
+
+
+def render_card(report: Report, run: Run | None) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("robustc.evaluation", "."),
+        finalize=_as_text,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {"percent": percent, "compact": compact}
+    files = [run.weights_file, *sorted(run.export_folder.glob("student.*"))] if run else []
+    body = environment.get_template("model_card.md").render(
+        report=report,
+        summary=summary,
+        budget=budget,
+        manifest=run and run.manifest(),
+        title=run.path.name if run else report.name,
+        classes=report.diagnostics.classes[:_MOST_CLASSES],
+        corruptions=CORRUPTIONS,
+        mean_of=mean_of,
+        origins=origins_of(run) if run else [report.origin] * bool(report.origin),
+        hashes={file.relative_to(run.path).as_posix(): file_hash(file) for file in files} if run else {},
+        export=read_export_table(run),
+        command=_Verbatim(printable(report.command or "")),
+    )
+    return f"---\n{yaml.safe_dump(_metadata(report, run), sort_keys=False)}---\n\n{body}"
+
+
+class _Verbatim(str):
+    """For an indented block of code."""
+
+
+def _as_text(value: Any) -> str:
+    """A class or file name must not become markup."""
+    return value if isinstance(value, _Verbatim) else re.sub(r"([\\`*_\[\]<>|&~$#])", r"\\\1", printable(str(value)))
+
+
+def _metadata(report: Report, run: Run | None) -> dict[str, Any]:
+    source = summary.source_name(report)
+    accuracies = {
+        "Clean accuracy": report.clean,
+        f"Robust accuracy ({summary.threat_name(report)}, {summary.attacks_name(report)})": report.robust,
+        "Mean accuracy under common corruptions": report.corrupted,
+    }
+    result = {
+        "task": {"type": "image-classification"},
+        "dataset": {"name": source, "type": source, "split": report.data.split},
+        "metrics": [
+            {"name": name, "type": "accuracy", "value": value}
+            for name, value in accuracies.items()
+            if value is not None
+        ],
+    }
+    licence = {"license": report.origin.licence} if report.origin and report.origin.licence else {}
+    return licence | {
+        "pipeline_tag": "image-classification",
+        "tags": ["adversarial-robustness", "robustc"],
+        "model-index": [{"name": run.path.name if run else report.name, "results": [result]}],
+    }
