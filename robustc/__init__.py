@@ -150,7 +150,9 @@ def export(
     run: _Path | None = None,
     *,
     precision: str | Sequence[str] = "fp32",
+    target: str | Sequence[str] = (),
     trt: bool = False,
+    full_range: bool = False,
     max_drop: float = 1.0,
     limit: int | None = 1000,
     data: _Path | None = None,
@@ -159,12 +161,17 @@ def export(
     min_clean: float | None = None,
     min_robust: float | None = None,
 ) -> dict[str, Any]:
-    """Write, attack and time deployable files. A failed gate raises nothing: look at `passed` in the result."""
+    """Write, attack and time deployable files. A failed gate raises nothing: look at `passed` in the result.
+
+    `target` is one or more of onnx (the default), openvino, litert and tensorrt.
+    `full_range` gives INT8 weights all 8 bits, for CPUs that have VNNI or are Arm's.
+    """
     from robustc.evaluation.thresholds import Thresholds
     from robustc_export.export import export_run
 
     gate: dict[str, Any] = {"max_drop": max_drop, "limit": limit, "data": data, "suite": suite}
-    return export_run(run, trt=trt, precision=precision, device=device, least=Thresholds(min_clean, min_robust), **gate)
+    files: dict[str, Any] = {"target": target, "trt": trt, "precision": precision, "full_range": full_range}
+    return export_run(run, device=device, least=Thresholds(min_clean, min_robust), **files, **gate)
 
 
 _IMAGE = _takes.PATH | _takes.PICTURE | _takes.ARRAY

@@ -1,4 +1,4 @@
-"""What an exported file says about itself: in an ONNX file's metadata, or in the JSON file beside an engine."""
+"""What an exported file says about itself: in its own metadata, or in the JSON file beside an engine."""
 
 import json
 from dataclasses import dataclass
@@ -20,6 +20,14 @@ def reading_metadata(reading: Reading) -> dict[str, str]:
         "white_level": json.dumps(reading.white_level),
         "colour_profiles": json.dumps(reading.profiles),
     }
+
+
+def gate_note(passed: bool | None, problems: list[str]) -> str:
+    return {None: "not measured", True: "passed", False: f"failed: {'; '.join(problems)}."}[passed]
+
+
+def passed_gate(metadata: dict[str, str]) -> bool | None:
+    return {"passed": True, "failed": False}.get(metadata.get("gate", "").partition(":")[0])
 
 
 @dataclass(frozen=True)

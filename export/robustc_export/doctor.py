@@ -8,7 +8,9 @@ from typing import Any
 from robustc.errors import first_line
 from robustc.files import cache_folder
 from robustc_export.targets.engine import cuda_driver, gpu_card
+from robustc_export.targets.litert import import_litert
 from robustc_export.targets.onnx import cuda_session, import_onnxruntime
+from robustc_export.targets.openvino import import_openvino
 from robustc_export.targets.tensorrt_library import import_tensorrt, rtx_supports
 
 Finding = tuple[bool, str]
@@ -21,6 +23,8 @@ def examine() -> dict[str, Any]:
         ("bf16 on the CPU", _bf16, None),
         ("ONNX Runtime", _onnxruntime, "pip install '.[cpu]'"),
         ("ONNX Runtime on CUDA", _onnxruntime_cuda, "pip uninstall onnxruntime && pip install '.[gpu]'"),
+        ("OpenVINO", _openvino, "pip install '.[openvino]'"),
+        ("LiteRT", _litert, "pip install '.[litert]'"),
         (
             "Building TensorRT engines",
             _builder,
@@ -83,6 +87,17 @@ def _onnxruntime_cuda() -> Finding:
     graph = helper.make_graph([helper.make_node("Relu", ["x"], ["y"])], "probe", x, y)
     model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 18)])
     return True, cuda_session(model.SerializeToString()).get_providers()[0]
+
+
+def _openvino() -> Finding:
+    ov = import_openvino()
+    devices = ov.Core().available_devices
+    return "CPU" in devices, f"{ov.get_version().partition('-')[0]}: {', '.join(devices)}"
+
+
+def _litert() -> Finding:
+    import_litert()
+    return True, metadata.version("ai-edge-litert")
 
 
 def _builder() -> Finding:

@@ -24,7 +24,7 @@ from robustc.runs import Run
 from robustc_export.description import CARD_KEY
 from robustc_export.exported_file import ExportedFile
 from robustc_export.runtime import Runtime
-from robustc_export.targets import open_file, target_of
+from robustc_export.targets import open_file
 
 
 def evaluate_file(path: Path, options: Options) -> dict[str, Any]:
@@ -39,7 +39,7 @@ def evaluate_file(path: Path, options: Options) -> dict[str, Any]:
     destination = report_folder(options.out or path.with_name(f"{path.name}.report"), None)
 
     with measuring(where):
-        file = ExportedFile(runtime, path, target_of(path).describe(path).graph, card.model, where)
+        file = ExportedFile(runtime, path, card.model, where)
         student = quick_logits(load_student(run).to(where)) if at_home else None
         model = file.eval_model(student, str(at_home), options.batch_size)
         source, images, warnings = images_for(card, options.data, options.limit)

@@ -1,9 +1,8 @@
-"""`robustc export`: make the files, attack and time them, and only then move them into the run's export folder."""
+"""`robustc export`: make each file, attack it and move it into the run's export folder. Then time them all."""
 
 import os
 import shutil
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,7 +14,7 @@ from robustc.data.splits import Split
 from robustc.errors import InputError
 from robustc.evaluation.eval_model import from_classifier
 from robustc.evaluation.evaluate import images_for
-from robustc.evaluation.export_table import ExportTable, FileRow, StudentRow, Timing
+from robustc.evaluation.export_table import ExportTable, StudentRow, Timing
 from robustc.evaluation.page import refresh_page
 from robustc.evaluation.request import at_least, choice, read_request
 from robustc.evaluation.statistics import commonest, share
@@ -25,23 +24,29 @@ from robustc.files import check_writable
 from robustc.hardware import describe, pick_device
 from robustc.manifest import FORMAT
 from robustc.models.store import load_student
-from robustc.runs import Run, open_run
+from robustc.runs import open_run
 from robustc_export.eager import TorchRuntime
-from robustc_export.exporter import Exporter, Product
+from robustc_export.exporter import Exporter
+from robustc_export.folder import ExportFolder
 from robustc_export.gate import Gate
 from robustc_export.runtime import Runtime
-from robustc_export.targets import TARGETS
-from robustc_export.targets.base import PRECISIONS
+from robustc_export.targets import TARGETS, target_of
+from robustc_export.targets.base import PRECISIONS, Target
+from robustc_export.targets.onnx import import_onnxruntime
 from robustc_export.timing import THROUGHPUT_BATCH, time_runtimes
+from robustc_export.to_onnx import to_onnx
 
 _TRAINING_IMAGES = 2048  # for calibration and any fine-tune
+_UNFINISHED = "The export stopped early, so some files may be missing and none is timed. Export again."
 
 
 def export_run(
     path: str | os.PathLike[str] | None,
     *,
+    target: str | Sequence[str],
     trt: bool,
     precision: str | Sequence[str],
+    full_range: bool,
     max_drop: float,
     limit: int | None,
     data: str | os.PathLike[str] | None,
@@ -49,15 +54,14 @@ def export_run(
     device: str,
     least: Thresholds,
 ) -> dict[str, Any]:
-    names = [part for name in ([precision] if isinstance(precision, str) else precision) for part in name.split(",")]
-    precisions = list(dict.fromkeys(choice("--precision", name, PRECISIONS) for name in names)) or ["fp32"]
+    precisions = _chosen("--precision", precision, PRECISIONS) or ["fp32"]
     at_least(1, limit=limit)
     least.check()
     if not 0 <= max_drop <= 100:
         raise InputError(f"--max-drop is in points of accuracy, from 0 to 100, not {max_drop}.")
-    targets = [TARGETS[name] for name in (("onnx", "tensorrt") if trt else ("onnx",))]
-    for target in targets:
-        target.check(precisions, device)
+    if full_range and "int8" not in precisions:
+        raise InputError("--full-range is about INT8 weights. Add --precision int8, or leave it out.")
+    targets = _targets([*_chosen("--target", target, TARGETS), *["tensorrt"] * trt], precisions, device)
     run = open_run(path)
     manifest, where = run.manifest(), pick_device(device)
     check_writable(run.export_folder, "Copy the run to a folder that can.")
@@ -65,78 +69,102 @@ def export_run(
     request = replace(request, attacks=(*request.attacks, named_attack("transfer-pgd")))
 
     with run.locked(), measuring(where):
-        student = from_classifier(load_student(run), manifest.weights_sha256, where)
-        student = replace(student, victim=replace(student.victim, source=student.victim.guide))
         source, images, warnings = images_for(manifest, data, limit)
         train = None
         if "int8" in precisions:
-            train, about_calibration = load_training_images(source, manifest, _TRAINING_IMAGES, scored=images)
+            train, images, about_calibration = load_training_images(source, manifest, _TRAINING_IMAGES, scored=images)
             warnings += about_calibration
+        network = load_student(run)
+        graph = to_onnx(network)
+        for each in targets:
+            each.check_graph(graph)
+        student = from_classifier(network, manifest.weights_sha256, where)
+        student = replace(student, victim=replace(student.victim, source=student.victim.guide))
         gate = Gate(student, manifest, images, request, max_drop)
-        scratch = run.path / ".export.partial"
-        try:
-            exporter = Exporter(scratch, gate, train, device)
-            products = [product for name in precisions for product in exporter.make(name, targets)]
-            eager = TorchRuntime(run, device)
-            timing = _time(eager, products, images)
-            earlier = _publish(run, products)
-            problems = [
-                f"{row.path}: {shortfall}."
-                for row in (product.row for product in products)
-                if row.clean is not None and row.robust is not None
-                for shortfall in least.shortfalls(row.clean, row.robust)
-            ]
-            table = ExportTable(
-                format=FORMAT,
-                folder=str(run.export_folder),
-                weights_sha256=manifest.weights_sha256,
-                images=len(images),
-                data=images.fingerprint,
-                norm=request.threat.norm,
-                eps=request.threat.eps,
-                suite=request.suite,
-                max_drop=max_drop,
-                trivial=share(commonest(images.labels), len(images)),
-                device=describe(where),
-                throughput_batch=THROUGHPUT_BATCH,
-                reference=StudentRow(
-                    runtime=eager.name, bytes=run.weights_file.stat().st_size, **dict(gate.reference), **dict(timing)
-                ),
-                files=[product.row for product in products],
-                problems=problems,
-                passed=not problems and all(product.row.passed is not False for product in products),
-                warnings=warnings,
-                earlier_files=earlier,
-            )
+        eager, folder = TorchRuntime(run, device), ExportFolder(run)
+
+        def record(timing: Timing | None) -> ExportTable:
+            table = _table(gate, folder, eager, timing, least, warnings)
             table.write(run.export_file)
+            return table
+
+        scratch = run.path / ".export.partial"
+        exporter = Exporter(scratch, graph, gate, train, full_range, device)
+        try:
+            for name in precisions:
+                for each in targets:
+                    row = exporter.make(name, each)
+                    folder.take(scratch / row.path, row)
+                    record(None)
+            table = record(_time(eager, folder, images, device))
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
-        refresh_page(run)
+            if folder.files:
+                refresh_page(run)
     return table.as_dict()
 
 
-def _time(student: Runtime, products: list[Product], images: Split) -> Timing:
+def _chosen(flag: str, given: str | Sequence[str], known: Collection[str]) -> list[str]:
+    names = [part.strip() for name in ([given] if isinstance(given, str) else given) for part in name.split(",")]
+    return list(dict.fromkeys(choice(flag, name, known) for name in names))
+
+
+def _targets(names: list[str], precisions: list[str], device: str) -> list[Target]:
+    if not names or "tensorrt" in names:  # an engine runs on few machines, so its ONNX file goes with it
+        names = ["onnx", *names]
+    targets = [target for name, target in TARGETS.items() if name in names]
+    for target in targets:
+        target.check(precisions, device)
+    if "int8" in precisions:
+        import_onnxruntime()  # for its quantiser
+    return targets
+
+
+def _table(
+    gate: Gate, folder: ExportFolder, eager: Runtime, timing: Timing | None, least: Thresholds, warnings: list[str]
+) -> ExportTable:
+    """With no `timing`, the export is still under way."""
+    run, images, request = folder.run, gate.images, gate.request
+    problems = [
+        f"{row.path}: {shortfall}."
+        for row in folder.files
+        if row.clean is not None and row.robust is not None
+        for shortfall in least.shortfalls(row.clean, row.robust)
+    ]
+    fit = [row for row in folder.files if row.passed and not least.shortfalls(row.clean or 0, row.robust or 0)]
+    size = run.weights_file.stat().st_size
+    return ExportTable(
+        format=FORMAT,
+        folder=str(run.export_folder),
+        weights_sha256=gate.manifest.weights_sha256,
+        images=len(images),
+        data=images.fingerprint,
+        norm=request.threat.norm,
+        eps=request.threat.eps,
+        suite=request.suite,
+        max_drop=gate.max_drop,
+        trivial=share(commonest(images.labels), len(images)),
+        device=describe(gate.student.device),
+        throughput_batch=THROUGHPUT_BATCH,
+        reference=StudentRow(runtime=eager.name, bytes=size, **dict(gate.reference), **dict(timing or Timing())),
+        files=folder.files,
+        fastest=min(fit, key=lambda row: row.latency_ms or 0).path if fit and timing else None,
+        problems=problems,
+        passed=bool(timing) and not problems and all(row.passed is not False for row in folder.files),
+        warnings=[*warnings, *folder.warnings, *[_UNFINISHED] * (timing is None)],
+        earlier_files=list(folder.earlier.values()),
+    )
+
+
+def _time(student: Runtime, folder: ExportFolder, images: Split, device: str) -> Timing:
     """Put each file's timing in its row, and return the student's."""
-    runnable = [(product, product.runtime) for product in products if product.runtime]
+    rows, runtimes = [row for row in folder.files if row.runtime], [student]
+    for row in rows:
+        target = target_of(path := folder.run.export_folder / row.path)
+        runtimes.append(target.open(path, target.gate_device(row.precision, device)))
     pixels = images.images[:THROUGHPUT_BATCH].transpose(0, 3, 1, 2).astype(np.float32) / 255
-    own, *timings = time_runtimes([student, *(runtime for _, runtime in runnable)], pixels)
-    for (product, _), timing in zip(runnable, timings, strict=True):
-        product.row = product.row.model_copy(update=dict(timing))
+    own, *timings = time_runtimes(runtimes, pixels)
+    for row, timing in zip(rows, timings, strict=True):
+        for key, value in timing:
+            setattr(row, key, value)
     return own
-
-
-def _publish(run: Run, products: list[Product]) -> list[FileRow]:
-    """Move the files into the export folder, and return the rows of the earlier ones that are still there."""
-    earlier: dict[str, FileRow] = {}
-    with suppress(InputError):  # a damaged table is written anew
-        rows = ExportTable.read(run.export_file).every_file()
-        earlier = {row.path: row for row in rows if (run.export_folder / row.path).exists()}
-    run.export_folder.mkdir(exist_ok=True)
-    for product in products:
-        path, row = product.path, product.row
-        # A file that failed never takes the place of one that passed.
-        if row.passed is False and row.path in earlier and earlier[row.path].passed:
-            row.path = f"{path.stem}.failed{path.suffix}"
-        product.target.move(path, run.export_folder / row.path)
-        earlier.pop(row.path, None)
-    return list(earlier.values())

@@ -3,35 +3,32 @@
 from pathlib import Path
 
 import numpy as np
-import onnx
 import torch
 from torch import Tensor
 
 from robustc.attacks.search import Logits, Victim
-from robustc.errors import first_line
+from robustc.errors import InputError, first_line
 from robustc.evaluation.eval_model import EvalModel, default_batch_size
 from robustc.files import content_key, file_hash
 from robustc.manifest import ModelSpec
 from robustc.models.onnx_graph import TorchGraph
 from robustc.speed.fixed_conv import FixedConv2d
 from robustc_export.runtime import Runtime
+from robustc_export.targets import target_of
 
-_REBUILT_TOLERANCE = 0.1  # of the logits' spread; rounding alone stays far below it
+_REBUILT_TOLERANCE = 0.25  # of the logits' spread; on noise, INT8's ties alone can move them by a tenth
 
 
 class ExportedFile:
-    def __init__(self, runtime: Runtime, path: Path, graph: Path | None, spec: ModelSpec, device: torch.device) -> None:
-        """`graph` is the ONNX file to take gradients from: `path` itself, or the one that an engine was built from."""
+    def __init__(self, runtime: Runtime, path: Path, spec: ModelSpec, device: torch.device) -> None:
         self.runtime, self.path, self.spec, self.device = runtime, path, spec, device
         self.saw_non_finite = False
         self.rebuilt: TorchGraph | None = None
-        self.why_not_rebuilt = "the ONNX file that it was built from is not beside it"
-        if graph is not None:
-            try:
-                model = onnx.load(graph, load_external_data=False)
-                self.rebuilt = self._checked(TorchGraph(model, device, FixedConv2d))
-            except (NotImplementedError, RuntimeError, TypeError, ValueError, KeyError, IndexError) as error:
-                self.why_not_rebuilt = f"robustc cannot differentiate it: {first_line(error)}"
+        self.why_not_rebuilt = ""
+        try:
+            self.rebuilt = self._checked(TorchGraph(target_of(path).graph(path), device, FixedConv2d))
+        except (InputError, RuntimeError, TypeError, ValueError, KeyError, IndexError) as error:
+            self.why_not_rebuilt = f"robustc cannot differentiate it: {first_line(error)}"
 
     def answer(self, x: Tensor) -> Tensor:
         logits = self.runtime.logits(np.ascontiguousarray(x.detach().cpu().numpy()))

@@ -1,86 +1,80 @@
 """Writing each file into a scratch folder and putting it to the gate. Each gets a row of export.json."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 import onnx
 
 from robustc.console import say
 from robustc.data.splits import Split
-from robustc.evaluation.export_table import FileRow, Int8Try, Verdict
+from robustc.evaluation.export_table import FileRow, Int8Try
+from robustc_export.description import gate_note
 from robustc_export.gate import Gate
-from robustc_export.recovery import calibration_pixels, candidates
-from robustc_export.runtime import Runtime
-from robustc_export.targets.base import Int8, Source, Target
+from robustc_export.recovery import Candidate, calibration_pixels, candidates
+from robustc_export.targets.base import Int8, Int8Rules, Source, Target
 from robustc_export.to_onnx import metadata, to_onnx
 
 
-@dataclass
-class Product:
-    target: Target
-    path: Path
-    row: FileRow
-    runtime: Runtime | None  # for timing; None when it cannot run here
-
-
 class Exporter:
-    def __init__(self, folder: Path, gate: Gate, train: Split | None, device: str) -> None:
-        self.folder, self.gate, self.train, self.device = folder, gate, train, device
+    def __init__(
+        self, folder: Path, graph: onnx.ModelProto, gate: Gate, train: Split | None, full_range: bool, device: str
+    ) -> None:
+        self.folder, self.graph, self.gate, self.train = folder, graph, gate, train
+        self.full_range, self.device = full_range, device
+        self._ladders: dict[Int8Rules, tuple[Candidate, Iterator[Candidate]]] = {}
 
-    def make(self, precision: str, targets: Sequence[Target]) -> list[Product]:
-        """The first target tries ever costlier sources until one passes. The others take the one that it ends on."""
-        say(f"Exporting {precision}.")
-        tries = []
-        for source in self._sources(precision):
-            first = self._product(targets[0], source)
-            if source.int8:
-                row = first.row
-                row.float_layers, row.fine_tuned = len(source.int8.float_layers), source.int8.fine_tuned
-                tries.append(Int8Try(**row.model_dump(include=set(Int8Try.model_fields))))
-                row.tries = tries
-                if row.passed is not False:
-                    break
-                say(f"INT8 try {len(tries)}: {'; '.join(row.problems)}.")
-        return [first, *(self._product(target, source) for target in targets[1:])]
+    def make(self, precision: str, target: Target) -> FileRow:
+        """The file is left in the scratch folder. At INT8, ever costlier ones are tried until one passes."""
+        say(f"Exporting {target.file_name(precision)}.")
+        carried = metadata(self.gate.manifest, precision) | {"gate": gate_note(None, [])}
+        if precision != "int8":
+            halved = precision == "fp16" and not target.halves_itself
+            return self._judged(target, Source(precision, self._half_graph if halved else self.graph, carried))
+        tries, rules = [], target.int8_rules(self.full_range)
+        carried["full_range"] = str(rules.full_range).lower()
+        for each in self._candidates(rules):
+            int8 = Int8(self._calibration, each.float_layers, each.fine_tuned, each.model)
+            row = self._judged(target, Source(precision, each.source, carried, int8))
+            row.float_layers, row.fine_tuned = len(each.float_layers), each.fine_tuned
+            tries.append(Int8Try(**row.model_dump(include=set(Int8Try.model_fields))))
+            row.tries = tries
+            if row.passed is not False or row.runtime is None:  # no other rounding would make it load
+                break
+            say(f"INT8 try {len(tries)}: {'; '.join(row.problems)}.")
+        return row
 
     @cached_property
-    def _float_graph(self) -> onnx.ModelProto:
+    def _half_graph(self) -> onnx.ModelProto:
         assert self.gate.student.classifier is not None
-        return to_onnx(self.gate.student.classifier)
+        return to_onnx(self.gate.student.classifier, half=True)
 
-    def _sources(self, precision: str) -> Iterator[Source]:
-        student, threat = self.gate.student, self.gate.request.threat
-        carried = metadata(self.gate.manifest, precision) | {"gate": "not measured"}
-        assert student.classifier is not None
-        if precision != "int8":
-            graph = self._float_graph if precision == "fp32" else to_onnx(student.classifier, half=True)
-            yield Source(precision, graph, carried)
-            return
+    @cached_property
+    def _calibration(self) -> np.ndarray:
         assert self.train is not None
-        pixels = calibration_pixels(student, self.train, threat)
-        for each in candidates(self._float_graph, pixels, student, self.train, threat):
-            yield Source(precision, each.source, carried, Int8(pixels, each.float_layers, each.fine_tuned, each.model))
+        return calibration_pixels(self.gate.student, self.train, self.gate.request.threat)
 
-    def _product(self, target: Target, source: Source) -> Product:
+    def _candidates(self, rules: Int8Rules) -> Iterator[Candidate]:
+        """A target starts from the one that the last target with the same rules ended on."""
+        assert self.train is not None
+        if rules in self._ladders:
+            reached, rest = self._ladders[rules]
+            yield reached
+        else:
+            student, threat = self.gate.student, self.gate.request.threat
+            rest = candidates(self.graph, self._calibration, student, self.train, threat, rules)
+        for candidate in rest:
+            self._ladders[rules] = candidate, rest
+            yield candidate
+
+    def _judged(self, target: Target, source: Source) -> FileRow:
         path = self.folder / target.file_name(source.precision)
-        device = target.gate_device(source.precision, self.device)
         target.write(source, path)
-        verdict = self.gate.judge(target, path, device)
-        target.annotate(path, source.metadata | {"gate": _gate_note(verdict)})
-        row = FileRow(
-            path=path.name,
-            precision=source.precision,
-            bytes=path.stat().st_size,
-            **verdict.model_dump(exclude_unset=True),
-        )
+        verdict = self.gate.judge(target, path, target.gate_device(source.precision, self.device))
+        target.annotate(path, source.metadata | {"gate": gate_note(verdict.passed, verdict.problems)})
+        found = verdict.model_dump(exclude_unset=True)
+        row = FileRow(path=path.name, precision=source.precision, bytes=target.size(path), **found)
         if (about := target.describe(path)).built_with:
             row.built_with, row.runs_on = about.built_with, about.runs_on
-        return Product(target, path, row, target.open(path, device) if verdict.runtime else None)
-
-
-def _gate_note(verdict: Verdict) -> str:
-    if verdict.passed is None:
-        return "not measured"
-    return "passed" if verdict.passed else f"failed: {'; '.join(verdict.problems)}."
+        return row

@@ -51,7 +51,7 @@ class Gate:
             return Verdict(not_measured="There is no GPU to run it.")
         except InputError as error:
             return Verdict(passed=False, problems=[str(error).replace(str(path), "it").rstrip(".")])
-        file = ExportedFile(runtime, path, target.describe(path).graph, self.manifest.model, self.student.device)
+        file = ExportedFile(runtime, path, self.manifest.model, self.student.device)
         model = file.eval_model(self.student.victim.guide, self.student.identity)
         evaluation = run_suite(model, self.images, self.request, f"{path.name}: ")
         with torch.no_grad():
@@ -108,5 +108,5 @@ class Gate:
             return []
         rebuilt, peaks = file.rebuilt, []
         with torch.no_grad():
-            self._in_batches(lambda x: rebuilt(x, watch=lambda value: peaks.append(value.abs().max().item())))
+            self._in_batches(lambda x: rebuilt(x, watch=lambda _, value: peaks.append(value.abs().max().item())))
         return [f"an activation reaches {max(peaks):.3g}, which overflows fp16"] if max(peaks) > _FP16_LARGEST else []

@@ -12,7 +12,7 @@ from robustc_export.quiet import quietly
 
 LAYERS = ("Conv", "Gemm", "MatMul", "Add")
 # x86 CPUs without VNNI add two products in 16 bits. With larger weights that sum saturates, and answers vary by CPU.
-LARGEST_CPU_WEIGHT = 64
+LARGEST_WEIGHT = {False: 64, True: 127}  # by whether the full range is used
 _CALIBRATION_BATCH = 16
 
 
@@ -28,7 +28,11 @@ class _Calibration:
 
 
 def quantise(
-    model: onnx.ModelProto, pixels: np.ndarray, keep_float: Collection[str] = (), for_tensorrt: bool = False
+    model: onnx.ModelProto,
+    pixels: np.ndarray,
+    keep_float: Collection[str] = (),
+    full_range: bool = False,
+    for_tensorrt: bool = False,
 ) -> onnx.ModelProto:
     """CPUs want uint8 activations and int32 biases. TensorRT takes only symmetric int8, with biases in float."""
     from onnxruntime.quantization import QuantFormat, QuantType, quantize_static
@@ -51,7 +55,7 @@ def quantise(
             quant_format=QuantFormat.QDQ,
             op_types_to_quantize=kinds,
             per_channel=True,
-            reduce_range=not for_tensorrt,  # to LARGEST_CPU_WEIGHT
+            reduce_range=not (full_range or for_tensorrt),
             activation_type=QuantType.QInt8 if for_tensorrt else QuantType.QUInt8,
             weight_type=QuantType.QInt8,
             nodes_to_exclude=[*last, *keep_float],

@@ -19,7 +19,7 @@ BATCH_SIZE = 32
 
 
 class Predictor:
-    """Labels images with an exported ONNX file or engine. `device` is auto, cpu, cuda or cuda:N."""
+    """Labels images with any file that `export` wrote. `device` is auto, cpu, cuda or cuda:N."""
 
     def __init__(self, path: str | os.PathLike[str], device: str = "auto") -> None:
         self._runtime = open_file(Path(path).expanduser(), device)

@@ -21,7 +21,8 @@ from robustc.evaluation.eval_model import EvalModel
 from robustc.hardware import reseed
 from robustc.losses import kl
 from robustc.models.onnx_graph import TorchGraph
-from robustc_export.int8 import LARGEST_CPU_WEIGHT, LAYERS, quantise
+from robustc_export.int8 import LARGEST_WEIGHT, LAYERS, quantise
+from robustc_export.targets.base import Int8Rules
 
 _CALIBRATION_BATCHES, _MOST_CALIBRATION_IMAGES, _SENSITIVITY_IMAGES = 8, 256, 32
 # The share of the rounding noise to remove, and the most of the weights that may stay in float for it.
@@ -50,21 +51,21 @@ def calibration_pixels(student: EvalModel, train: Split, threat: Threat) -> np.n
 
 
 def candidates(
-    source: onnx.ModelProto, pixels: np.ndarray, student: EvalModel, train: Split, threat: Threat
+    source: onnx.ModelProto, pixels: np.ndarray, student: EvalModel, train: Split, threat: Threat, rules: Int8Rules
 ) -> Iterator[Candidate]:
-    candidate = Candidate(quantise(source, pixels), source)
+    candidate = Candidate(quantise(source, pixels, (), rules.full_range), source)
     yield candidate
     try:
         rebuilt = TorchGraph(candidate.model, student.device)
     except NotImplementedError:
         return
     x = torch.from_numpy(pixels[: min(_SENSITIVITY_IMAGES, 2 * student.batch_size)]).to(student.device)
-    layers = _rounding_noise(candidate.model, source, rebuilt, x)
+    layers = _rounding_noise(candidate.model, source, rebuilt, x) if rules.float_layers else {}
     for noise_share, weight_share in _FLOAT_STAGES:
         if (chosen := _noisiest(layers, noise_share, weight_share)) != candidate.float_layers:
-            candidate = Candidate(quantise(source, pixels, chosen), source, chosen)
+            candidate = Candidate(quantise(source, pixels, chosen, rules.full_range), source, chosen)
             yield candidate
-    yield _fine_tuned(candidate, student, train, threat)
+    yield _fine_tuned(candidate, student, train, threat, LARGEST_WEIGHT[rules.full_range])
 
 
 def _float_name(quantised_name: str) -> str:
@@ -112,7 +113,7 @@ def _noisiest(layers: dict[str, tuple[float, int]], noise_share: float, weight_s
     return tuple(chosen)
 
 
-def _fine_tuned(candidate: Candidate, student: EvalModel, train: Split, threat: Threat) -> Candidate:
+def _fine_tuned(candidate: Candidate, student: EvalModel, train: Split, threat: Threat, largest: int) -> Candidate:
     """Train the integer weights, on the file's own scales, to give the fp32 student's answers under attack."""
     rebuilt = TorchGraph(candidate.model, student.device)
     exact = _float_weights(candidate.source, rebuilt)
@@ -127,7 +128,7 @@ def _fine_tuned(candidate: Candidate, student: EvalModel, train: Split, threat: 
 
     def integers(name: str) -> Tensor:
         levels = latent[name].detach().round()
-        return levels if is_bias[name] else levels.clamp(-LARGEST_CPU_WEIGHT, LARGEST_CPU_WEIGHT)
+        return levels if is_bias[name] else levels.clamp(-largest, largest)
 
     order = np.random.default_rng(0)
     reseed(student.device, 0)

@@ -1,6 +1,8 @@
 """What runs a model: NumPy pixels in, NumPy logits out."""
 
-from typing import Protocol
+import importlib
+from pathlib import Path
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -25,3 +27,15 @@ def read_device(device: str) -> tuple[str, int]:
     if kind not in ("auto", "cpu", "cuda") or (number and not number.isdecimal()):
         raise InputError(f"'{device}' is not a device. Use auto, cpu, cuda or cuda:N.")
     return kind, int(number or 0)
+
+
+def cpu_only(path: Path, device: str) -> None:
+    if read_device(device)[0] == "cuda":
+        raise InputError(f"{path} runs on the CPU here. Use --device auto, or the .onnx file.")
+
+
+def import_extra(module: str, title: str, extra: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise InputError(f"{title} is not installed. In robustc's folder run: pip install '.[{extra}]'") from None

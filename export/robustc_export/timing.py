@@ -9,19 +9,12 @@ from robustc.evaluation.export_table import Timing
 from robustc_export.runtime import Runtime
 
 THROUGHPUT_BATCH = 32
-_ROUNDS, _SECONDS_PER_TURN, _FEWEST_CALLS = 3, 0.15, 3
+_ROUNDS, _SECONDS_PER_TURN, _FEWEST_CALLS = 3, 0.1, 3
 _SETTLE_SECONDS = 0.05  # lets the last runtime's threads stop spinning
 
 
 def time_runtimes(runtimes: Sequence[Runtime], pixels: np.ndarray) -> list[Timing]:
-    single, batch = (np.ascontiguousarray(pixels[np.arange(size) % len(pixels)]) for size in (1, THROUGHPUT_BATCH))
-    latencies: list[list[float]] = [[] for _ in runtimes]
-    batch_times: list[list[float]] = [[] for _ in runtimes]
-    for _ in range(_ROUNDS):
-        for runtime, one, many in zip(runtimes, latencies, batch_times, strict=True):
-            time.sleep(_SETTLE_SECONDS)
-            one += _turn(runtime, single, _FEWEST_CALLS)
-            many += _turn(runtime, batch, 1)
+    latencies, batch_times = (times_of(runtimes, pixels, size) for size in (1, THROUGHPUT_BATCH))
     return [
         Timing(
             latency_ms=round(1000 * float(np.median(one)), 4),
@@ -30,6 +23,17 @@ def time_runtimes(runtimes: Sequence[Runtime], pixels: np.ndarray) -> list[Timin
         )
         for one, many in zip(latencies, batch_times, strict=True)
     ]
+
+
+def times_of(runtimes: Sequence[Runtime], pixels: np.ndarray, size: int, rounds: int = _ROUNDS) -> list[list[float]]:
+    """The seconds that each call took, on a batch of that size."""
+    batch = np.ascontiguousarray(pixels[np.arange(size) % len(pixels)])
+    times: list[list[float]] = [[] for _ in runtimes]
+    for _ in range(rounds):
+        for runtime, own in zip(runtimes, times, strict=True):
+            time.sleep(_SETTLE_SECONDS)
+            own += _turn(runtime, batch, _FEWEST_CALLS if size == 1 else 1)
+    return times
 
 
 def _turn(runtime: Runtime, pixels: np.ndarray, fewest: int) -> list[float]:

@@ -46,3 +46,27 @@ def train(
     headings = ["Path", "Precision", "Median images/s", "Slowest", "Fastest", "Peak memory", "Share of the ceiling"]
     print_table(headings, rows, words=2)
     print(f"\nThe tuned path runs at {result['speedup']:.2f} times the plain one.")
+
+
+def students(
+    archs: Annotated[
+        list[str] | None, typer.Argument(metavar="[ARCH]...", help="Default: mobilenetv2 and resnet18.")
+    ] = None,
+    image_size: Annotated[int, typer.Option(help="In pixels.")] = 224,
+    input_size: Annotated[int | None, typer.Option(help="As student.input_size; photos uses 112.")] = None,
+    width: Annotated[float, typer.Option(help="As student.width.")] = 1.0,
+    as_json: Json = False,
+) -> None:
+    """Each student's size and latency, at each precision and on each installed runtime, before any training."""
+    from robustc_export.bench_students import bench_students
+
+    result = bench_students(archs or (), image_size, input_size, width)
+    if as_json:
+        print_json(result)
+        return
+    rows = [
+        [row["arch"], row["runtime"], row["precision"], f"{compact(row['bytes'])}B", f"{row['latency_ms']:.3g}"]
+        for row in result["students"]
+    ]
+    print_table(["Student", "Runtime", "Precision", "Size", "Median ms"], rows, words=3)
+    print("\nOne image of {image_size} px, with untrained weights; {device}.".format(**result))

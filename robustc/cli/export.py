@@ -9,8 +9,14 @@ from robustc.console import budget, compact, percent, say, warn
 
 def export(
     run: Annotated[str | None, typer.Argument(help="A run folder. Default: the newest.")] = None,
+    target: Annotated[
+        list[str] | None, typer.Option(help="onnx (the default), openvino, litert or tensorrt. Repeatable.")
+    ] = None,
     trt: Annotated[bool, typer.Option("--trt", help="Also build a TensorRT engine at each precision.")] = False,
     precision: Annotated[list[str] | None, typer.Option(help="fp32 (the default), fp16 or int8. Repeatable.")] = None,
+    full_range: Annotated[
+        bool, typer.Option("--full-range", help="Finer INT8 weights, for CPUs that have VNNI or are Arm's.")
+    ] = False,
     max_drop: Annotated[float, typer.Option(metavar="POINTS", help="The most accuracy that a file may lose.")] = 1.0,
     limit: Annotated[int, typer.Option(help="Test images to attack each file on.")] = 1000,
     data: Data = None,
@@ -20,9 +26,9 @@ def export(
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
-    """Write ONNX files and TensorRT engines, and attack and time each one."""
-    given = {name: value for name, value in locals().items() if name not in ("precision", "as_json")}
-    result = robustc.export(**given, precision=precision or ())
+    """Write files for ONNX Runtime, OpenVINO, LiteRT or TensorRT, and attack and time each one."""
+    given = {name: value for name, value in locals().items() if name not in ("target", "precision", "as_json")}
+    result = robustc.export(**given, target=target or (), precision=precision or ())
     if as_json:
         print_json(result)
     else:
@@ -55,6 +61,8 @@ def _print(result: dict[str, Any]) -> None:
             print(
                 f"{row['path']}: built with {row['built_with']}; runs on {row['runs_on']}.", row.get("not_measured", "")
             )
+    if result["fastest"]:
+        print(f"The fastest file that passed is {result['fastest']}.")
     print(f"The files are in {result['folder']}")
     own = result["reference"]["warnings"]
     extra = [f"{row['path']}: {text}" for row in result["files"] for text in row.get("warnings", []) if text not in own]

@@ -83,7 +83,7 @@ _group(
     "List, show, copy and check recipes.",
     {"list": recipes.list_recipes, "show": recipes.show, "copy": recipes.copy, "check": recipes.check},
 )
-_group("bench", "Measure speed.", {"train": bench.train})
+_group("bench", "Measure speed.", {"students": bench.students, "train": bench.train})
 
 
 def main() -> None:

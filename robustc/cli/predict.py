@@ -8,7 +8,7 @@ from robustc.console import printable
 
 
 def predict(
-    model: Annotated[str, typer.Argument(help="A run folder, .onnx file or engine.")],
+    model: Annotated[str, typer.Argument(help="A run folder, or an .onnx, .xml, .tflite or .engine file.")],
     images: Annotated[list[str], typer.Argument(help="Image files or folders.")],
     device: Device = "auto",
     as_json: Json = False,

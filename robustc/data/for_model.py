@@ -21,6 +21,7 @@ from robustc.recipe.schema import Data
 
 _SUSPICIOUS_OVERLAP = 3  # of the few images that a card has marks of
 _SAME_FOLDER = 0.5  # of its images were learned from
+_FEWEST_TO_CALIBRATE, _ENOUGH_TO_CALIBRATE = 4, 128
 
 
 def load_test_images(
@@ -57,26 +58,28 @@ def with_originals(images: Split, reading: Reading) -> Split:
     return replace(decoded(images, reading), originals=images.images)
 
 
-def load_training_images(name: str, card: ModelCard, limit: int, scored: Split) -> tuple[Split, list[str]]:
-    """Some images that a model was trained on, or others like them, none of them among the `scored` or their copies."""
-    reading, found, problem = Reading.of(card), None, None
+def load_training_images(name: str, card: ModelCard, limit: int, scored: Split) -> tuple[Split, Split, list[str]]:
+    """Some images that a model was trained on, or others like them; the `scored` ones; and any warnings.
+
+    No image, or copy of it, is in both. Where there are no others, some are taken from the scored ones.
+    """
+    reading = Reading.of(card)
+    signatures = signed(scored, reading).signatures
     for each in dict.fromkeys([name, card.data.source]):
-        try:
+        with suppress(InputError):
             found = decoded(_training_split(each, card).first(limit), reading)
-        except InputError as error:
-            problem = problem or error
-            continue
-        if each == name and is_published(name):
-            return found, []
-        copies = copied_from(signed(found, reading).signatures, signed(scored, reading).signatures)
-        if copies.mean() < _SAME_FOLDER:
-            return found.take(np.flatnonzero(~copies)), []
-    if found is None:
-        raise problem or InputError(f"{name} has no training images.")
-    return found, [
-        "INT8 was calibrated on images that were also scored, so its figures may be too high. "
-        "Give --data a folder with both train/ and test/."
-    ]
+            if each == name and is_published(name):
+                return found, scored, []
+            copies = copied_from(signed(found, reading).signatures, signatures)
+            if copies.mean() < _SAME_FOLDER or (~copies).sum() >= _ENOUGH_TO_CALIBRATE:
+                return found.take(np.flatnonzero(~copies)), scored, []
+    aside = np.argsort(scored.labels, kind="stable")[:: max(4, len(scored) // _ENOUGH_TO_CALIBRATE)]
+    rest = np.setdiff1d(np.flatnonzero(~copied_from(signatures, signatures[aside])), aside)
+    cure = "Give --data a folder with both train/ and test/."
+    if len(aside) < _FEWEST_TO_CALIBRATE or not len(rest):
+        raise InputError(f"INT8 needs images to calibrate on besides those that are scored, and there are none. {cure}")
+    warning = f"No training images were found, so {len(aside)} test images calibrate INT8 and are not scored. {cure}"
+    return scored.take(aside), scored.take(rest), [warning]
 
 
 def _training_split(name: str, card: ModelCard) -> Split:

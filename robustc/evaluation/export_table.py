@@ -49,6 +49,11 @@ class Conditions(Record):
     max_drop: float
     trivial: float | None = None
 
+    @property
+    def summary(self) -> tuple[str, float, str, int, str]:
+        """Equal for files that can share a table."""
+        return self.norm, self.eps, self.suite, self.images, self.data
+
 
 class Int8Try(Record):
     float_layers: int
@@ -88,6 +93,7 @@ class ExportTable(Conditions, Document):
     throughput_batch: int
     reference: StudentRow
     files: list[FileRow]
+    fastest: str | None = None
     passed: bool
     warnings: list[str]
     earlier_files: list[FileRow]

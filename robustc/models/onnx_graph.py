@@ -105,7 +105,7 @@ class TorchGraph:
         x: Tensor,
         weights: Mapping[str, Tensor] | None = None,
         rounded: Container[str] | None = None,
-        watch: Callable[[Tensor], None] | None = None,
+        watch: Callable[[str, Tensor], None] | None = None,
     ) -> list[Tensor]:
         """`weights` stand in for the file's. Given `rounded`, other activations are clipped but not rounded."""
         values = self.constants | dict(weights or {}) | {self._input: x}
@@ -118,7 +118,7 @@ class TorchGraph:
                 grid = self.grids.get(name)
                 values[name] = grid.snap(value, rounded is None or name in rounded) if grid else value
                 if watch and value.is_floating_point():
-                    watch(value)
+                    watch(name, value)
             for name in inputs:
                 if self._last_reader[name] == number and name not in self._outputs:
                     values.pop(name, None)

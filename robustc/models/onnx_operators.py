@@ -77,7 +77,7 @@ def _slice(x: Tensor, starts: Tensor, ends: Tensor, axes: Tensor | None = None, 
         if step < 0:  # as from RGB to BGR. torch slices forwards only.
             x = x.index_select(axis, torch.tensor(range(x.shape[axis])[start:end:step], device=x.device))
         else:  # ONNX marks an open end with the largest integer, which torch warns of
-            index[axis] = slice(start, min(end, x.shape[axis]), step)
+            index[axis] = slice(*slice(start, end, step).indices(x.shape[axis]))
     return x[tuple(index)]
 
 

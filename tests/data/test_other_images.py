@@ -105,3 +105,17 @@ def test_held_out_photos_are_not_trained_on_when_the_folders_overlap(key, tmp_pa
     folder = str(write_images(tmp_path / "photos", {"a": 10, "b": 10}))
     data = load_dataset(Data(source=folder, **{key: folder}))
     assert set(data.other.first(None).marks()) == set(data.train.first(None).marks())
+
+
+def test_with_no_training_images_those_that_calibrate_are_not_scored(train_once):
+    card = Run(train_once("pgd_at")).manifest()
+    card.data.source = "gone"
+    folder = write_scenes(Path("new"), {"Bag": 10, "Coat": 10})
+    shutil.copy(folder / "Bag/0000.png", folder / "Bag/copy.png")
+    scored = load_test_images(str(folder), card, None)[0]
+    aside, rest, (warning,) = load_training_images(str(folder), card, 100, scored)
+    assert len(aside) == 6 and len(rest) >= 14 and "are not scored" in warning
+    assert not {image.tobytes() for image in aside.images} & {image.tobytes() for image in rest.images}
+    few = write_scenes(Path("few"), {"Bag": 2, "Coat": 2})
+    with pytest.raises(InputError, match="calibrate"):
+        load_training_images(str(few), card, 100, load_test_images(str(few), card, None)[0])

@@ -1,5 +1,6 @@
 import json
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -166,14 +167,48 @@ def test_an_fp16_overflow_is_caught_even_where_the_cpu_hides_it(robust_run, monk
     assert any("overflows fp16" in problem for problem in row["problems"])
 
 
-def test_an_interrupted_export_leaves_the_earlier_files_whole(exported_copy, monkeypatch):
+def test_an_interrupted_export_keeps_the_files_that_had_passed(robust_run, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    before = contents(exported_copy / "export"), sorted(exported_copy.iterdir())
     monkeypatch.setattr(exporter, "calibration_pixels", interrupt)
-    assert cli("export", exported_copy, "--precision", "fp32", "--precision", "int8", "--limit", 10).exit_code == 130
-    assert (contents(exported_copy / "export"), sorted(exported_copy.iterdir())) == before
+    (robust_run / "report.json").write_text("{")
+    result = cli("export", robust_run, "--precision", "fp32", "--precision", "int8", "--limit", 10)
+    assert result.exit_code == 130 and "report.json is missing or damaged" in result.stderr
+    assert set(contents(robust_run / "export")) == {"student.onnx", "export.json"}
+    table = json.loads((robust_run / "export/export.json").read_text())
+    assert [row["passed"] for row in table["files"]] == [True] and not table["passed"]
+    assert "stopped early" in table["warnings"][-1] and not list(robust_run.glob(".export*"))
+
+
+def test_full_range_weights_are_used_only_when_asked_for(exported, robust_run):
+    def largest(run):
+        weights = onnx.load(run / "export/student.int8.onnx").graph.initializer
+        return max(
+            np.abs(numpy_helper.to_array(each)).max()
+            for each in weights
+            if len(each.dims) == 4 and each.data_type == each.INT8
+        )
+
+    robustc.export(robust_run, precision="int8", full_range=True, limit=4, max_drop=100)
+    assert (largest(exported[0]), largest(robust_run)) == (64, 127)
+
+
+def test_files_open_in_the_oldest_onnx_runtime_that_the_manual_names(exported):
+    oldest, x = Path(sys.prefix, "oldest-onnxruntime"), sample_pixels(8)[0].numpy()
+    assert {onnx.load(exported[0] / "export" / name).ir_version for name in FILES} == {8}
+    if not oldest.is_dir():
+        pytest.skip("scripts/test.sh installs it, on Python 3.11")
+    np.save("x.npy", x)
+    script = """import sys, numpy, onnxruntime
+print(onnxruntime.__version__)
+sessions = [onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"]) for path in sys.argv[1:]]
+numpy.save("logits.npy", [each.run(None, {"pixels": numpy.load("x.npy")})[0] for each in sessions])"""
+    paths = [exported[0] / "export" / name for name in FILES]
+    done = subprocess.run([sys.executable, "-S", "-c", script, *paths], env={"PYTHONPATH": oldest}, capture_output=True)
+    assert done.stdout.startswith(b"1.15.") and done.returncode == 0, done.stderr
+    for path, logits, tolerance in zip(paths, np.load("logits.npy"), [1e-4, 0.03, 0.1], strict=True):
+        np.testing.assert_allclose(logits, session(path).run(None, {"pixels": x})[0], atol=tolerance)
 
 
 def test_bad_input_is_refused_by_name(exported, monkeypatch):

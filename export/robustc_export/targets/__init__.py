@@ -5,10 +5,12 @@ from pathlib import Path
 from robustc.errors import InputError
 from robustc_export.runtime import Runtime
 from robustc_export.targets.base import Target
+from robustc_export.targets.litert import LiteRt
 from robustc_export.targets.onnx import Onnx
+from robustc_export.targets.openvino import OpenVino
 from robustc_export.targets.tensorrt import TensorRt
 
-TARGETS: dict[str, Target] = {"onnx": Onnx(), "tensorrt": TensorRt()}
+TARGETS: dict[str, Target] = {"onnx": Onnx(), "openvino": OpenVino(), "litert": LiteRt(), "tensorrt": TensorRt()}
 SUFFIXES = {target.suffix: target for target in TARGETS.values()}
 
 

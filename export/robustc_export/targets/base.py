@@ -17,6 +17,14 @@ PRECISIONS = ("fp32", "fp16", "int8")
 
 
 @dataclass(frozen=True)
+class Int8Rules:
+    """What a runtime's INT8 files may hold."""
+
+    full_range: bool  # weights up to 127, and not only 64
+    float_layers: bool = True
+
+
+@dataclass(frozen=True)
 class Int8:
     """A way to quantise the student."""
 
@@ -31,20 +39,21 @@ class Source:
     """The student, as targets convert it."""
 
     precision: str
-    graph: "ModelProto"  # in fp16 for that precision, and else in fp32
+    graph: "ModelProto"  # in fp32, or in fp16 for that precision unless the target halves it itself
     metadata: dict[str, str]  # for the file to carry
     int8: Int8 | None = None
 
 
 @dataclass(frozen=True)
 class About:
-    graph: Path | None  # the ONNX file from which attacks can take its gradients
+    metadata: dict[str, str]
     built_with: str | None = None  # these two are for a file that only some machines can run
     runs_on: str | None = None
 
 
 class Target(ABC):
     suffix: str
+    halves_itself = False
 
     @abstractmethod
     def check(self, precisions: Collection[str], device: str) -> None:
@@ -61,8 +70,22 @@ class Target(ABC):
     def describe(self, path: Path) -> About: ...
 
     @abstractmethod
+    def graph(self, path: Path) -> "ModelProto":
+        """The file's own weights and scales, for attacks to take gradients from. Or NotImplementedError."""
+
+    @abstractmethod
     def annotate(self, path: Path, metadata: dict[str, str]) -> None:
         """Replace the metadata that the file carries."""
+
+    def check_graph(self, graph: "ModelProto") -> None:  # noqa: B027
+        """Refuse, before any attack, a student that cannot be converted."""
+
+    def int8_rules(self, full_range: bool) -> Int8Rules:
+        """`full_range` is the user's word that the CPU's sums do not saturate."""
+        return Int8Rules(full_range)
+
+    def size(self, path: Path) -> int:
+        return path.stat().st_size
 
     def file_name(self, precision: str) -> str:
         return f"student.{precision}{self.suffix}"

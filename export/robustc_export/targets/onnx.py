@@ -46,12 +46,15 @@ class Onnx(Target):
         return OnnxRuntime(path, device, shares_cores)
 
     def describe(self, path: Path) -> About:
-        return About(graph=path)
+        return About({each.key: each.value for each in self.graph(path).metadata_props})
+
+    def graph(self, path: Path) -> "ModelProto":
+        from robustc.models.onnx_network import read_onnx
+
+        return read_onnx(path, whole=False)
 
     def annotate(self, path: Path, metadata: dict[str, str]) -> None:
-        import onnx
-
-        save_graph(onnx.load(path), path, metadata)
+        save_graph(self.graph(path), path, metadata)
 
     def files_in(self, folder: Path) -> list[Path]:
         return [file for file in super().files_in(folder) if not file.name.endswith(FOR_TENSORRT)]
@@ -63,8 +66,13 @@ def _is_for_cpus(precision: str) -> bool:
 
 
 def save_graph(graph: "ModelProto", path: Path, metadata: dict[str, str]) -> None:
-    from onnx.helper import set_model_props
+    from onnx.helper import find_min_ir_version_for, set_model_props
 
+    # A runtime refuses a file that declares a newer version than it knows, of the format or of operators never used.
+    used = {"", *(node.domain for node in graph.graph.node)}
+    for unused in [each for each in graph.opset_import if each.domain not in used]:
+        graph.opset_import.remove(unused)
+    graph.ir_version = find_min_ir_version_for(graph.opset_import, ignore_unknown=True)
     set_model_props(graph, metadata)
     write_bytes(path, graph.SerializeToString())
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from robustc.errors import InputError, RobustcError
 from robustc.files import file_hash, write_bytes
@@ -11,6 +12,9 @@ from robustc_export.targets.engine import EngineRuntime, cuda_driver
 from robustc_export.targets.engine_file import EngineFile, sidecar
 from robustc_export.targets.onnx import FOR_TENSORRT, Onnx, save_graph
 from robustc_export.targets.tensorrt_library import RUNS_ON, import_tensorrt, last_error, logger
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
 
 MAX_BATCH, _BEST_BATCH = 64, 8
 
@@ -32,7 +36,7 @@ class TensorRt(Target):
 
             graph = quantise(graph, source.int8.calibration, source.int8.float_layers, for_tensorrt=True)
             graph_file = path.with_suffix(FOR_TENSORRT)
-            save_graph(graph, graph_file, source.metadata)
+        save_graph(graph, graph_file, source.metadata)  # for the gate's gradients
         write_bytes(path, _build(graph.SerializeToString(), graph_file.name))
         kind, trt = import_tensorrt()
         EngineFile(
@@ -44,8 +48,12 @@ class TensorRt(Target):
 
     def describe(self, path: Path) -> About:
         about = EngineFile.read(path)
-        graph = path.with_name(Path(about.onnx).name)
-        return About(graph if graph.is_file() else None, f"{about.kind} {about.version}", about.runs_on)
+        return About(about.metadata, f"{about.kind} {about.version}", about.runs_on)
+
+    def graph(self, path: Path) -> "ModelProto":
+        if not (graph := path.with_name(Path(EngineFile.read(path).onnx).name)).is_file():
+            raise NotImplementedError("the ONNX file that it was built from is not beside it")
+        return Onnx().graph(graph)
 
     def annotate(self, path: Path, metadata: dict[str, str]) -> None:
         EngineFile.read(path)._replace(metadata=metadata).write(path)
