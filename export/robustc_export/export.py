@@ -106,7 +106,7 @@ def export_run(
 
 def _chosen(flag: str, given: str | Sequence[str], known: Collection[str]) -> list[str]:
     names = [part.strip() for name in ([given] if isinstance(given, str) else given) for part in name.split(",")]
-    return list(dict.fromkeys(choice(flag, name, known) for name in names))
+    return list(dict.fromkeys(choice(flag, name, list(known)) for name in names))
 
 
 def _targets(names: list[str], precisions: list[str], device: str) -> list[Target]:

@@ -8,13 +8,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from helpers import write_images
+from helpers import write_images, write_scenes
 from robustc import InputError
+from robustc.data.for_model import load_test_images, load_training_images
 from robustc.data.sources import load_dataset
 from robustc.data.stored import StoredImages
 from robustc.files import cache_folder
 from robustc.recipe.locate import find_source
 from robustc.recipe.schema import Data
+from robustc.runs import Run
 
 IMAGES = np.random.default_rng(0).integers(256, size=(50, 28, 28, 1), dtype=np.uint8)
 LABELS = np.arange(50) % 10

@@ -39,7 +39,7 @@ class Layers:
         values = {INPUT: torch.zeros(image)}
         with torch.no_grad():
             self.graph(values[INPUT], watch=values.__setitem__)
-        self.shapes = {name: _channels_last(value).shape for name, value in values.items()}
+        self.shapes = {name: tuple(_channels_last(value).shape) for name, value in values.items()}
         self.layers: list[Layer] = []
         self._constants = {name: value.numpy() for name, value in (self.graph.constants | values).items()}
         self._made_by: dict[str, Layer | None] = {INPUT: None}  # every tensor that depends on the pixels
@@ -78,11 +78,13 @@ class Layers:
                 options["filterHeight"], options["filterWidth"] = a["kernel_shape"]
                 self._add(Layer("MAX_POOL_2D", [x], y, options=options))
             case "ReduceMean" | "GlobalAveragePool" if spatial and self._same_channels(x, y):
-                self._add(Layer("MEAN", [x], y, [np.int32([1, 2])], {"keepDims": len(self.shapes[y]) == 4}))
+                self._add(Layer("MEAN", [x], y, [_arguments([1, 2])], {"keepDims": len(self.shapes[y]) == 4}))
             case "Reshape" | "Flatten" | "Squeeze" if self._same_channels(x, y):
-                self._add(Layer("RESHAPE", [x], y, [np.int32(self.shapes[y])]))
+                self._add(Layer("RESHAPE", [x], y, [_arguments(self.shapes[y])]))
             case "Resize" if a.get("mode") == b"linear" and not a.get("antialias"):
-                self._add(Layer("RESIZE_BILINEAR", [x], y, [np.int32(self.shapes[y][1:3])], {"halfPixelCenters": True}))
+                self._add(
+                    Layer("RESIZE_BILINEAR", [x], y, [_arguments(self.shapes[y][1:3])], {"halfPixelCenters": True})
+                )
             case "Relu":
                 self._activation(x, y, "RELU")
             case "Clip" if given == [0, 6]:
@@ -157,7 +159,7 @@ class Layers:
             return x, options | {"padding": SAME}
         padded = f"{y}/padded"
         self.shapes[padded] = (1, *map(int, sides + pads.sum(0)), self.shapes[x][3])
-        self._add(Layer("PAD", [x], padded, [np.int32([(0, 0), *pads.T, (0, 0)])]))
+        self._add(Layer("PAD", [x], padded, [_arguments([(0, 0), *pads.T, (0, 0)])]))
         return padded, options
 
     def _by_channel(self, constant: np.ndarray, y: str) -> np.ndarray:
@@ -182,3 +184,7 @@ def same_padding(sides: np.ndarray, reach: np.ndarray, strides: np.ndarray) -> n
 
 def _channels_last(x: torch.Tensor) -> torch.Tensor:
     return x.permute(0, 2, 3, 1) if x.dim() == 4 else x
+
+
+def _arguments(values: Any) -> np.ndarray:
+    return np.array(values, np.int32)
