@@ -1,1 +1,1 @@
-"""The home of the browser demo, which is not built yet."""
+"""The Gradio demo: attacks and predictions side by side."""

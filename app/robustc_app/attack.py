@@ -6,14 +6,19 @@ import torch
 from torch import Tensor
 
 from robustc.attacks.catalog import named_attack
+from robustc.attacks.corruptions import corrupted
 from robustc.attacks.search import Search, Victim
 from robustc.attacks.threat import Threat
 from robustc.evaluation.eval_model import EvalModel
 from robustc.hardware import reseed
 from robustc.norms import norm_of
-from robustc_app.settings import ATTACKS, Settings
+from robustc_app.settings import ATTACKS, CORRUPTION, Settings
 
 _SHRINK = 0.98
+
+
+class AbandonedError(Exception):
+    """No one waits for the result any longer."""
 
 
 class _ToTheEnd(Search):
@@ -25,12 +30,19 @@ class _ToTheEnd(Search):
 
 def attack_image(model: EvalModel, x: Tensor, label: int, settings: Settings) -> Tensor:
     """The most harmful image that the attack met. Every image that it tries is first rounded to 8 bits."""
+    reseed(model.device, settings.seed)
+    if not getattr(settings, settings.dial):
+        return x
+    if settings.attack == CORRUPTION:
+        return corrupted(x, settings.corruption, settings.severity)
     guide, threat = model.victim.guide, settings.threat
     assert guide is not None
     best, most_harm = x, -torch.inf
 
     def watched(x_adv: Tensor) -> Tensor:
         nonlocal best, most_harm
+        if settings.abandoned.is_set():
+            raise AbandonedError
         rounded = _in_8_bits(x_adv.detach(), x, threat)
         logits = guide(rounded + (x_adv - x_adv.detach()))
         if settings.target is None:
@@ -44,11 +56,12 @@ def attack_image(model: EvalModel, x: Tensor, label: int, settings: Settings) ->
         return logits
 
     if threat.eps:
-        reseed(model.device, settings.seed)
         labels = torch.tensor([label if settings.target is None else 0], device=x.device)
         kind = ATTACKS[settings.attack]
         attack = named_attack(kind if kind == "fgsm" else f"{kind}-{settings.steps}")
-        attack.run(_ToTheEnd(Victim(watched, watched, watched), threat, x, labels))
+        for place in range(attack.rounds):  # only a patch has more than one
+            if most_harm <= 0:
+                attack.run(_ToTheEnd(Victim(watched, watched, watched), threat, x, labels), place)
     return best
 
 

@@ -40,16 +40,19 @@ def serve(
         folder = Path(name).resolve()
         # Gradio serves its whole temporary folder, which by default it shares with other programs.
         os.environ |= {"GRADIO_TEMP_DIR": str(folder), "GRADIO_ANALYTICS_ENABLED": "False", "GRADIO_ALLOWED_PATHS": ""}
+        os.environ["GRADIO_RUN_HISTORY"] = "False"  # it would keep visitors' images in their browsers
         import gradio as gr
         import torch
 
+        from robustc_app.route import view_route
         from robustc_app.service import Demo
         from robustc_app.ui import build_page
 
         demo = Demo(path, compare, device, hints)
         if max(model.macs for model in demo.models) < _MACS_WORTH_SHARING:
             torch.set_num_threads(1)
-        page = build_page(demo, folder)
+        page = build_page(demo, folder, key := secrets.token_urlsafe())
+        os.environ["no_proxy"] = "*"  # Gradio calls itself as it starts, and nothing is downloaded from here on
         address = f"[{host}]" if ":" in host else host
         page.launch(
             server_name=address,
@@ -58,6 +61,8 @@ def serve(
             auth_message="Any user name will do.",
             theme=gr.themes.Base(font=["system-ui", "sans-serif"], font_mono=["ui-monospace", "monospace"]),
             css_paths=Path(__file__).with_name("page.css"),
+            head=f"<script>{Path(__file__).with_name('page.js').read_text('utf-8')}</script>",
+            app_kwargs={"routes": [view_route(demo, folder, key)]},
             max_file_size=_MOST_UPLOAD,
             state_session_capacity=200,
             footer_links=["api"],

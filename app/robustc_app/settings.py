@@ -1,10 +1,13 @@
 """What a visitor asks for, checked. The page's own limits do not bind a client of the API."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from threading import Event
 from typing import Any
 
 from robustc.attacks.catalog import named_attack
+from robustc.attacks.corruptions import CORRUPTIONS, SEVERITIES
+from robustc.attacks.patch import Patch
 from robustc.attacks.threat import Threat, threat_for
 from robustc.errors import InputError, some_of
 from robustc.manifest import Manifest
@@ -12,10 +15,11 @@ from robustc.norms import norm_of
 from robustc.recipe.schema import norm_name
 from robustc.recipe.values import canonical
 
-ATTACKS = {"FGSM": "fgsm", "PGD": "pgd", "APGD": "apgd-ce", "Square": "square"}
-MOST_STEPS = {"FGSM": 200, "PGD": 200, "APGD": 200, "Square": 2000}
-USUAL_STEPS = {"FGSM": 1, "PGD": 20, "APGD": 50, "Square": 500}
-_MOST_SEED = 2**32 - 1
+PATCH, CORRUPTION = "Patch", "Corruption"
+ATTACKS = {"FGSM": "fgsm", "PGD": "pgd", "APGD": "apgd-ce", "Square": "square", PATCH: "patch", CORRUPTION: ""}
+MOST_STEPS = dict.fromkeys(ATTACKS, 200) | {"Square": 2000}
+USUAL_STEPS = {"FGSM": 1, "PGD": 20, "APGD": 50, "Square": 500, PATCH: 20, CORRUPTION: 1}
+MOST_PATCH_PERCENT, MOST_SEED = 50, 2**32 - 1
 
 
 @dataclass(frozen=True)
@@ -27,34 +31,57 @@ class Settings:
     target: int | None
     seed: int
     label: int | None  # the true class, if it is known
+    patch_percent: int = 5
+    corruption: str = "gaussian_noise"
+    severity: int = 3
+    abandoned: Event = field(default_factory=Event, compare=False)  # set once no one waits for the result
 
     @property
     def threat(self) -> Threat:
+        if self.attack == PATCH:
+            return Patch(area=self.patch_percent / 100)
         # A pixel of a PNG moves by whole levels.
         return threat_for(
             self.norm, (math.floor(self.budget + 1e-6) if norm_of(self.norm).per_pixel else self.budget) / 255
         )
+
+    @property
+    def dial(self) -> str:
+        """The field that says how hard this attack may push."""
+        return {PATCH: "patch_percent", CORRUPTION: "severity"}.get(self.attack, "budget")
+
+    def at(self, strength: int) -> "Settings":
+        changed: dict[str, Any] = {self.dial: strength}
+        return replace(self, **changed)
 
 
 def trained_budget(manifest: Manifest) -> float:
     return round(manifest.threat.eps * 255, 4)
 
 
-def usual_budget(manifest: Manifest, norm: str) -> float:
-    """The trained one or, in another norm, one that changes the pixels about as much."""
-    if norm == manifest.threat.norm:
-        return trained_budget(manifest)
+def usual_budget(manifest: Manifest, norm: str) -> int:
+    """In whole levels: the trained one or, in another norm, one that changes the pixels about as much."""
 
     def scale(name: str) -> float:
         # A budget for the whole image is spent where it counts, so a quarter of it does as much.
         return _largest_eps(manifest, name) / (1 if norm_of(name).per_pixel else 4)
 
-    return max(1, round(trained_budget(manifest) * scale(norm) / scale(manifest.threat.norm)))
+    return max(1, int(trained_budget(manifest) * (scale(norm) / scale(manifest.threat.norm))))
 
 
-def most_budget(manifest: Manifest, norm: str) -> float:
+def most_budget(manifest: Manifest, norm: str) -> int:
     """Enough to replace the image."""
     return math.ceil(255 * _largest_eps(manifest, norm))
+
+
+def strengths(manifest: Manifest, settings: Settings) -> tuple[list[int], int]:
+    """Some that are worth plotting, and the most that there is."""
+    if settings.attack == CORRUPTION:
+        return [0, *SEVERITIES], max(SEVERITIES)
+    if settings.attack == PATCH:
+        return [0, 1, 2, 5, 10], MOST_PATCH_PERCENT
+    usual, most = usual_budget(manifest, settings.norm), most_budget(manifest, settings.norm)
+    return sorted({min(int(usual * factor), most) for factor in (0, 0.125, 0.25, 0.5, 1, 1.5, 2, 3)}), most
 
 
 def _largest_eps(manifest: Manifest, norm: str) -> float:
@@ -62,22 +89,39 @@ def _largest_eps(manifest: Manifest, norm: str) -> float:
 
 
 def read_settings(
-    manifest: Manifest, attack: Any, norm: Any, budget: Any, steps: Any, target: Any, seed: Any, label: Any
+    manifest: Manifest,
+    attack: Any,
+    norm: Any,
+    budget: Any,
+    steps: Any,
+    target: Any,
+    seed: Any,
+    label: Any,
+    patch_percent: Any = Settings.patch_percent,
+    corruption: Any = Settings.corruption,
+    severity: Any = Settings.severity,
 ) -> Settings:
     try:
-        attack, norm = canonical(attack, ATTACKS), norm_name(norm)
+        attack, norm, corruption = canonical(attack, ATTACKS), norm_name(norm), canonical(corruption, CORRUPTIONS)
     except ValueError as error:
         raise InputError(str(error)) from None
-    named_attack(ATTACKS[attack]).check_norm(norm)
-    return Settings(
+    if attack != CORRUPTION:
+        named_attack(ATTACKS[attack]).check_norm(norm)
+    settings = Settings(
         attack,
         norm,
         _number("The budget", budget, 0, most_budget(manifest, norm), whole=False),
         int(_number(f"The steps of {attack}", steps, 1, MOST_STEPS[attack])),
-        _class(target, manifest.classes),
-        int(_number("The seed", seed, 0, _MOST_SEED)),
+        None if attack == CORRUPTION else _class(target, manifest.classes),
+        int(_number("The seed", seed, 0, MOST_SEED)),
         _class(label, manifest.classes),
+        int(_number("The patch's share of the area", patch_percent, 0, MOST_PATCH_PERCENT)),
+        corruption,
+        int(_number("The severity", severity, 0, max(SEVERITIES))),
     )
+    if settings.target is not None and settings.target == settings.label:
+        raise InputError("The target is the true class, so reaching it fools no one. Choose another target.")
+    return settings
 
 
 def _number(what: str, value: Any, least: float, most: float, whole: bool = True) -> float:
@@ -87,9 +131,8 @@ def _number(what: str, value: Any, least: float, most: float, whole: bool = True
         or not least <= value <= most
         or (whole and value % 1)
     ):
-        raise InputError(
-            f"{what} must be a {'whole ' * whole}number from {least:,} to {most:,}, not {str(value)[:20]}."
-        )
+        given = "empty" if value == "" else str(value)[:20]
+        raise InputError(f"{what} must be a {'whole ' * whole}number from {least:,} to {most:,}, not {given}.")
     return value
 
 

@@ -88,7 +88,7 @@ def json_surface(run):
         for place, parameter in enumerate(about["parameters"]):
             yield f"demo {endpoint} {parameter['parameter_name']} at {place}"
     yield from keys_in("demo /attack gives ", demo.attack(demo.gallery.images[0], demo.usual_settings()))
-    yield from keys_in("json predict ", cli_json("predict", run, "gallery-0.png"))
+    yield from keys_in("json predict ", cli_json("predict", run, write_scenes(Path("one"), {"a": 1})))
     yield from keys_in("json compare ", cli_json("compare", run))
     yield from keys_in("json doctor ", cli_json("doctor"))
     yield from keys_in("json recipes list ", cli_json("recipes", "list"))

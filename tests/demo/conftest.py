@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -9,22 +10,26 @@ from contextlib import contextmanager
 import pytest
 
 import robustc
+from robustc_app.service import Demo
 
 
 @contextmanager
-def _serving(run, *words):
+def _serving(run, *words, stop=signal.SIGTERM, **environment):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     command = [sys.executable, "-m", "robustc", "demo", str(run), "--port", str(port), *words]
     log = run.parent / f"demo-{port}.log"
-    with log.open("w") as file, subprocess.Popen(command, stderr=file, cwd=run.parent, env=os.environ) as server:
+    with (
+        log.open("w") as file,
+        subprocess.Popen(command, stderr=file, cwd=run.parent, env=os.environ | environment) as server,
+    ):
         try:
             while "The demo is at" not in log.read_text():
                 assert server.poll() is None, log.read_text()
                 time.sleep(0.1)
             yield f"http://127.0.0.1:{port}"
         finally:
-            server.terminate()
+            server.send_signal(stop)
     assert "Traceback" not in log.read_text(), log.read_text()
 
 
@@ -36,8 +41,13 @@ def serving():
 @pytest.fixture(scope="session")
 def demo_run(train_once, tmp_path_factory):
     run = shutil.copytree(train_once("starship"), tmp_path_factory.mktemp("demo") / "run")
-    robustc.export(run, limit=8, max_drop=100)
+    robustc.export(run, target=["onnx", "litert"], limit=4, max_drop=100)
     return run
+
+
+@pytest.fixture(scope="session")
+def demo(demo_run):
+    return Demo(demo_run)
 
 
 @pytest.fixture(scope="package")

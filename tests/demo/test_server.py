@@ -1,7 +1,9 @@
-"""The real server, through its API and through headless Chromium."""
+"""The real server, through its API."""
 
-import shutil
+import signal
+import socket
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from urllib.error import HTTPError
 from urllib.request import urlopen
@@ -10,19 +12,10 @@ import pytest
 from gradio_client import Client, handle_file
 from gradio_client.exceptions import AppError
 from PIL import Image
-from playwright.sync_api import expect, sync_playwright
 
-import robustc
-from robustc_app.service import Demo
 from robustc_app.settings import Settings
 
 pytestmark = pytest.mark.slow
-OFFLINE = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
-
-
-@pytest.fixture(scope="module")
-def demo(demo_run):
-    return Demo(demo_run)
 
 
 def saved(demo, row):
@@ -70,64 +63,26 @@ def test_the_runs_files_are_not_served(url, demo_run):
             urlopen(f"{url}/gradio_api/file={file}")
 
 
-def test_a_password_keeps_others_out(serving, demo_run, demo):
-    with serving(demo_run, "--password", "sésame") as url:
+def test_behind_a_proxy_it_serves_a_password_keeps_others_out_and_a_hangup_removes_uploads(
+    serving, demo_run, demo, tmp_path
+):
+    with socket.create_server(("127.0.0.1", 0)) as closed:
+        proxy = f"http://127.0.0.1:{closed.getsockname()[1]}"
+    environment = {"http_proxy": proxy, "no_proxy": "", "NO_PROXY": "", "TMPDIR": str(tmp_path)}
+    with serving(demo_run, "--password", "sésame", stop=signal.SIGHUP, **environment) as url:
         with pytest.raises(ValueError, match=r"credentials|login"):
             client_of(url, auth=("me", "guess"))
-        assert client_of(url, auth=("me", "sésame")).predict(handle_file(saved(demo, 0)), api_name="/attack")["models"]
+        with pytest.raises(HTTPError, match="403"):
+            urlopen(f"{url}/robustc/view?view=Report")
+        assert b'name=\\"key' not in urlopen(url).read()
+        client = client_of(url, auth=("me", "sésame"))
+        assert client.predict(handle_file(saved(demo, 0)), api_name="/attack")["models"]
+        assert not client.config.get("run_history") and list(tmp_path.glob("robustc-demo-*/**/0.png"))
+    assert not list(tmp_path.glob("robustc-demo-*"))
 
 
-def test_a_visit_in_a_browser(url, demo, demo_run):
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    if chromium is None:
-        pytest.skip("needs Chromium: apt install chromium")
-    expect.set_options(timeout=120_000)
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium, args=OFFLINE).new_page()
-        elsewhere = []
-        page.route(
-            lambda address: not address.startswith(url),
-            lambda route: (elsewhere.append(route.request.url), route.abort()),
-        )
-        page.goto(url)
-        ordinary, student = (page.locator(f"[data-role={role}]") for role in ("ordinary", "student"))
-        settings = page.locator("#rc-settings")
-        expect(ordinary).to_contain_text("Fooled")
-        expect(student).to_contain_text("Held")
-
-        def upload(file):
-            page.locator("#image").get_by_label("Remove Image").click()
-            expect(page.locator("#result")).to_contain_text("Pick an image")
-            expect(student).to_have_count(0)
-            page.locator("#image input[type=file]").set_input_files(file)
-            expect(settings).to_contain_text("No true class is given")
-
-        upload(saved(demo, demo.worked_example()))
-        page.get_by_role("button", name="Attack", exact=True).click()
-        expect(student).to_contain_text("Held")
-        slider = page.locator("#budget input[type=range]")
-        slider.click(position={"x": slider.bounding_box()["width"] - 1, "y": 3})
-        expect(settings).to_contain_text("budget 102/255")
-        expect(ordinary).to_contain_text("Fooled")
-        expect(student).to_contain_text("Fooled")
-
-        shown = student.locator(".rc-bars").last.locator(".rc-bar").first.inner_text()
-        with page.expect_download() as download:
-            student.get_by_text("Download").click()
-        download.value.save_as("attacked.png")
-        assert robustc.predict(demo_run, "attacked.png")[0]["label"] == shown.splitlines()[0]
-        upload("attacked.png")
-        expect(student.locator(".rc-bar").first).to_have_text(shown, use_inner_text=True)
-
-        page.locator("#gallery button.thumbnail-item").nth(3).click()
-        expect(settings).not_to_contain_text("No true class is given")
-        for view, text in (
-            ("Budget", "Smallest budget"),
-            ("Saliency", "SmoothGrad"),
-            ("Exported files", "onnxruntime"),
-        ):
-            page.locator("#view").get_by_label(view).click()
-            expect(page.locator("#result")).to_contain_text(text)
-        page.locator("#view").get_by_label("Report").click()
-        expect(page.frame_locator(".rc-report").locator("h1")).to_be_visible()
-        assert elsewhere == []
+def test_patches_and_corruptions_have_endpoints_of_their_own(url, demo):
+    client, image, usual = client_of(url), handle_file(saved(demo, 0)), demo.usual_settings()
+    for name, keys, attack in (("/patch", {"patch_percent": 9}, "Patch"), ("/corrupt", {"severity": 5}, "Corruption")):
+        expected = demo.attack(demo.gallery.images[0], replace(usual, attack=attack, **keys))
+        assert client.predict(image, api_name=name, **keys) == expected

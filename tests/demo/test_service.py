@@ -3,6 +3,7 @@ import io
 import json
 import shutil
 import socket
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ import robustc
 from helpers import refused
 from robustc import InputError
 from robustc_app import views
+from robustc_app.attack import AbandonedError
 from robustc_app.service import Demo
 from robustc_app.settings import Settings, read_settings
 
@@ -21,11 +23,6 @@ pytestmark = pytest.mark.slow
 
 def pixels_of(uri):
     return np.asarray(Image.open(io.BytesIO(base64.b64decode(uri.partition(",")[2])))).astype(int)
-
-
-@pytest.fixture(scope="module")
-def demo(demo_run):
-    return Demo(demo_run)
 
 
 def rounds(demo, images):
@@ -71,6 +68,28 @@ def test_a_large_budget_reaches_the_target(demo, attack, steps):
     assert {model["after"][0]["label"] for model in result["models"]} == {"Bag"}
 
 
+def test_a_patch_stays_within_its_square_and_a_corruption_is_the_same_for_every_model(demo):
+    pixels, usual = demo.gallery.images[demo.worked_example()], demo.usual_settings()
+    for model in demo.attack(pixels, replace(usual, attack="Patch", patch_percent=25))["models"]:
+        rows, columns = np.nonzero(pixels_of(model["attacked"]) != pixels[..., 0])
+        assert np.ptp(rows) == np.ptp(columns) == 13 and model["verdict"] == "fooled"
+    noisy = demo.attack(pixels, replace(usual, attack="Corruption"))
+    assert len({model["attacked"] for model in noisy["models"]} - {noisy["original"]}) == 1
+
+
+def test_abandoned_work_stops_within_a_step(demo, monkeypatch):
+    settings, calls, victim = replace(demo.usual_settings(), steps=200), [], demo.models[0].network.victim
+
+    def guide(x, real=victim.guide):
+        calls.append(settings.abandoned.set())
+        return real(x)
+
+    monkeypatch.setitem(vars(victim), "guide", guide)
+    with pytest.raises(AbandonedError):
+        demo.budget_curves(demo.gallery.images[0], settings)
+    assert len(calls) == 1
+
+
 def test_the_smallest_budget_flips_the_model_and_one_less_does_not(demo):
     pixels = demo.gallery.images[demo.worked_example()]
     ordinary, student, _ = demo.budget_curves(pixels, Settings("PGD", "linf", 1, 5, None, 0, None))
@@ -83,8 +102,11 @@ def test_an_exported_file_answers_as_the_student_does_and_a_damaged_one_is_named
     run = shutil.copytree(demo_run, tmp_path / "run")
     (run / "export/student.int8.onnx").write_bytes(b"cut")
     demo = Demo(run)
-    student, damaged, file = demo.exported(demo.gallery.images[0], demo.usual_settings())
-    assert file["after"] == pytest.approx(student["after"], abs=2e-4) and "onnxruntime" in file["runtime"]
+    (run / "export/student.fp32.engine").write_bytes(b"engine")
+    student, damaged, *files, engine = demo.exported(demo.gallery.images[0], demo.usual_settings())
+    for file, runtime in zip(files, ("onnxruntime", "litert"), strict=True):
+        assert file["after"][0] == pytest.approx(student["after"][0], abs=2e-4) and runtime in file["runtime"]
+    assert engine["problem"].startswith("student.fp32.engine.json is missing")
     assert "not a whole ONNX file" in damaged["problem"] and str(run) not in damaged["problem"]
 
 
@@ -106,7 +128,7 @@ def test_class_names_stay_text_and_other_classes_are_refused(train_once, tmp_pat
     for view in (views.SIDE_BY_SIDE, views.BUDGET, views.SALIENCY):
         page = views.of_image(demo, view, demo.gallery.images[0], settings)
         assert "&lt;b&gt;x" in page and "<b>x" not in page
-    assert "<i>" not in views.heading(demo)
+    assert "<i>" not in views.heading(demo) and "<b>x" not in views.controls(demo, 0, "") + views.stage(demo, 0)
     with pytest.raises(InputError, match="other classes"):
         Demo(run, [train_once("natural")])
 
