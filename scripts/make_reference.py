@@ -1,12 +1,17 @@
-"""Writes the table of keys in docs/recipes.md from the schema: its defaults, and the text under each field."""
+"""Writes the manual's reference tables from the code: recipe keys, JSON keys and the Python interface."""
 
+import inspect
 import json
+import textwrap
 from pathlib import Path
 
+import yaml
+
+import robustc
 from robustc.recipe.problems import sections
 from robustc.recipe.schema import Recipe, Teacher
 
-PAGE = Path(__file__).parents[1] / "docs/recipes.md"
+ROOT = Path(__file__).parents[1]
 MARK = "<!-- The rest is written by scripts/make_reference.py. -->\n"
 
 
@@ -20,10 +25,49 @@ def rows(model, prefix=""):
             yield f"| `{name}` | {default} | {' '.join(field.description.split())} |\n"
 
 
-def page():
-    table = "| Key | Default | Meaning |\n|---|---|---|\n" + "".join(rows(Recipe))
-    return f"{PAGE.read_text().partition(MARK)[0]}{MARK}\n{table}"
+def recipe_keys():
+    return "| Key | Default | Meaning |\n|---|---|---|\n" + "".join(rows(Recipe))
+
+
+def json_keys():
+    """A test holds surface.txt to the keys that the code gives."""
+    glossary = yaml.safe_load((ROOT / "scripts/json_keys.yaml").read_text())
+    listed, parts = (ROOT / "tests/compatibility/surface.txt").read_text().splitlines(), []
+    for document, title in glossary["documents"].items():
+        start = "demo /attack gives " if document == "demo" else f"json {document} "
+        table, repeated = f"## {title}\n\n| Key | Meaning |\n|---|---|\n", ()
+        for key in (line.removeprefix(start) for line in listed if line.startswith(start)):
+            if key.startswith(repeated):
+                continue
+            path = [document, *key.split(".")]
+            endings = [ending for place in range(len(path)) if (ending := ".".join(path[place:])) in glossary["keys"]]
+            assert endings, f"Give '{key}' a meaning in scripts/json_keys.yaml"
+            table += f"| `{key}` | {(meaning := glossary['keys'][endings[0]])} |\n"
+            repeated += (f"{key}.",) * meaning.startswith("As in")
+        parts.append(table)
+    return "\n".join(parts)
+
+
+def python_interface():
+    public = {name: getattr(robustc, name) for name in robustc.__all__}
+    public |= {f"Predictor.{name}": getattr(robustc.Predictor, name) for name in ("predict", "logits")}
+    parts = []
+    for name, thing in sorted(public.items(), key=lambda item: (item[0].endswith("Error"), item[0].swapcase())):
+        call = ""
+        if not name.endswith("Error"):
+            given = [each.replace(annotation=each.empty) for each in inspect.signature(thing).parameters.values()]
+            signature = inspect.Signature([each for each in given if each.name != "self"])
+            call = "```text\n" + textwrap.fill(f"{name}{signature}", 80, subsequent_indent="    ") + "\n```\n\n"
+        parts.append(f"## `{name}`\n\n{call}{inspect.getdoc(thing)}\n")
+    return "\n".join(parts)
+
+
+def pages():
+    for name, written in (("recipes", recipe_keys), ("json", json_keys), ("python", python_interface)):
+        page = ROOT / f"docs/{name}.md"
+        yield page, f"{page.read_text().partition(MARK)[0]}{MARK}\n{written()}"
 
 
 if __name__ == "__main__":
-    PAGE.write_text(page())
+    for page, text in pages():
+        page.write_text(text)

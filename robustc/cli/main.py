@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperOption
 
 import robustc
 from robustc.cli import bench, compare, data, demo, distill, doctor, evaluate, export, predict, recipes, sweep, weights
@@ -17,7 +18,18 @@ from robustc.train.interrupts import stop_like_ctrl_c
 
 INTERRUPTED = 130
 
-app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
+
+class _Command(TyperCommand):
+    """Its help names each option's value after the option. Typer's would show Python's types, like <list[str]>."""
+
+    def get_params(self, ctx: Any) -> list[Any]:
+        parameters = super().get_params(ctx)
+        for option in (each for each in parameters if isinstance(each, TyperOption) and not each.is_flag):
+            option.metavar = option.metavar or str(option.name).rpartition("_")[2].upper()
+        return parameters
+
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 
 def _reporting(command: Callable[..., None]) -> Callable[..., None]:
@@ -45,7 +57,7 @@ def _reporting(command: Callable[..., None]) -> Callable[..., None]:
 def _group(name: str, text: str, commands: dict[str, Callable[..., None]]) -> None:
     group = typer.Typer(no_args_is_help=True, help=text)
     for verb, command in commands.items():
-        group.command(verb)(_reporting(command))
+        group.command(verb, cls=_Command)(_reporting(command))
     app.add_typer(group, name=name)
 
 
@@ -77,7 +89,7 @@ _COMMANDS = (
     doctor.doctor,
 )
 for _command in _COMMANDS:
-    app.command()(_reporting(_command))
+    app.command(cls=_Command)(_reporting(_command))
 _group(
     "recipes",
     "List, show, copy and check recipes.",

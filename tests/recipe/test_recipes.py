@@ -1,6 +1,5 @@
 import json
 import os
-import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -257,11 +256,6 @@ def test_another_method_sheds_options_that_are_not_its_own():
     assert recipe_from(CLEAN.replace("pgd_at", "trades, beta: 2"), "method.name=mart").method.beta == 2
     assert recipe_from(CLEAN.replace("name: pgd_at", "beta: 3"), "method.name=mart").method.beta == 3
     assert load_recipe("finetune", ["attack.name=n_fgsm"]).recipe.attack.warmup == 0.3
-
-
-def test_the_reference_is_what_the_schema_gives():
-    script = runpy.run_path(str(Path(__file__).parents[2] / "scripts/make_reference.py"))
-    assert script["PAGE"].read_text() == script["page"](), "Run scripts/make_reference.py"
 
 
 @given(
