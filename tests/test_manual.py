@@ -61,7 +61,7 @@ def test_every_command_in_the_manual_parses_and_its_help_names_no_python_type():
         while hasattr(command, "commands"):
             command = command.commands[words.pop(0)]
         command.make_context("robustc", words)
-    for name in ("distill", "evaluate", "export", "compare", "bench students", "recipes show"):
+    for name in ("", "distill", "evaluate", "export", "compare", "bench students", "recipes show"):
         assert not re.search(r"<(bool|str|int|float|list)", cli(*name.split(), "--help").stdout)
 
 

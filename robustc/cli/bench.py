@@ -50,7 +50,8 @@ def train(
 
 def students(
     archs: Annotated[
-        list[str] | None, typer.Argument(metavar="[ARCH]...", help="Default: mobilenetv2 and resnet18.")
+        list[str] | None,
+        typer.Argument(help="Networks, like resnet34 or timm/NAME. Default: mobilenetv2 and resnet18."),
     ] = None,
     image_size: Annotated[int, typer.Option(help="In pixels.")] = 224,
     input_size: Annotated[int | None, typer.Option(help="As student.input_size; photos uses 112.")] = None,

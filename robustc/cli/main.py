@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand, TyperOption
+from typer.core import TyperCommand, TyperGroup
 
 import robustc
 from robustc.cli import bench, compare, data, demo, distill, doctor, evaluate, export, predict, recipes, sweep, weights
@@ -19,17 +19,27 @@ from robustc.train.interrupts import stop_like_ctrl_c
 INTERRUPTED = 130
 
 
+def _plainly(parameters: list[Any]) -> list[Any]:
+    """For the help, where Typer would show Python's types, like <bool> and <list[str]>."""
+    for each in parameters:
+        if each.param_type_name == "argument" or each.is_flag:
+            each.display_type_rich = lambda ctx: None
+        else:
+            each.metavar = each.metavar or each.name.rpartition("_")[2].upper()
+    return parameters
+
+
 class _Command(TyperCommand):
-    """Its help names each option's value after the option. Typer's would show Python's types, like <list[str]>."""
-
     def get_params(self, ctx: Any) -> list[Any]:
-        parameters = super().get_params(ctx)
-        for option in (each for each in parameters if isinstance(each, TyperOption) and not each.is_flag):
-            option.metavar = option.metavar or str(option.name).rpartition("_")[2].upper()
-        return parameters
+        return _plainly(super().get_params(ctx))
 
 
-app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+class _Group(TyperGroup):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _plainly(super().get_params(ctx))
+
+
+app = typer.Typer(cls=_Group, no_args_is_help=True, pretty_exceptions_enable=False)
 
 
 def _reporting(command: Callable[..., None]) -> Callable[..., None]:
@@ -55,7 +65,7 @@ def _reporting(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _group(name: str, text: str, commands: dict[str, Callable[..., None]]) -> None:
-    group = typer.Typer(no_args_is_help=True, help=text)
+    group = typer.Typer(cls=_Group, no_args_is_help=True, help=text)
     for verb, command in commands.items():
         group.command(verb, cls=_Command)(_reporting(command))
     app.add_typer(group, name=name)

@@ -26,12 +26,12 @@ Corruptions = Annotated[bool, typer.Option("--corruptions", help="Also measure u
 
 
 def _hint(metavar: str, text: str) -> Any:
-    return typer.Option(metavar=metavar, help=f"For your own model: {text[0].lower()}{text[1:]}")
+    return typer.Option(metavar=metavar, help=text, rich_help_panel="For a model that robustc did not train")
 
 
 Arch = Annotated[str | None, _hint("ARCH", "A checkpoint's network, like resnet18 or timm/NAME.")]
-Mean = Annotated[str | None, _hint("R,G,B", "What is subtracted from pixels that run from 0 to 1.")]
-Std = Annotated[str | None, _hint("R,G,B", "What they are then divided by.")]
+Mean = Annotated[str | None, _hint("R,G,B", "Subtracted from pixels that run from 0 to 1.")]
+Std = Annotated[str | None, _hint("R,G,B", "They are then divided by this.")]
 ImageSize = Annotated[int | None, _hint("PIXELS", "The side of its input.")]
 Fit = Annotated[str | None, _hint("HOW", "How a photo becomes a square: crop, pad or squash.")]
 Crop = Annotated[float | None, _hint("SHARE", "The share of the side that is kept, like 0.875.")]

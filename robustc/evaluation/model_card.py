@@ -39,7 +39,9 @@ def render_card(report: Report, run: Run | None) -> str:
         corruptions=CORRUPTIONS,
         mean_of=mean_of,
         origins=origins_of(run) if run else [report.origin] * bool(report.origin),
-        hashes={file.relative_to(run.path).as_posix(): file_hash(file) for file in files} if run else {},
+        hashes={file.relative_to(run.path).as_posix(): file_hash(file) for file in files if file.is_file()}
+        if run
+        else {},
         export=read_export_table(run),
         command=_Verbatim(printable(report.command or "")),
     )

@@ -172,12 +172,12 @@ def test_an_image_that_is_already_wrong_is_not_attacked_in_any_view(visit, demo)
 def test_long_work_holds_up_no_other_tab_and_stops_when_abandoned(visit, context, url):
     other = opened(context, url)
     visit.choose("Square", "Budget")
-    visit.steps.fill("2000")
     other.choose("Report")
     expect(other.page.frame_locator(".rc-report").locator("h1")).to_be_visible()
     other.choose("Side by side")
     assert "Held" in other.settled() and visit.result.get_attribute("aria-busy") == "true"
     other.page.close()
+    visit.steps.fill("2000")
     for _ in range(os.cpu_count() + 5):  # more than the server has threads: if these ran on, the last would never start
         with visit.page.expect_request("**/robustc/view*"):
             visit.steps.press("Enter")

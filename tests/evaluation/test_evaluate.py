@@ -110,6 +110,7 @@ def test_any_class_count_works_and_the_report_says_what_ran(classes, norm, short
 def test_an_interrupted_evaluation_goes_on_to_the_same_result(robust_run, monkeypatch, short_attacks):
     words, calls, run = ["evaluate", robust_run, "--limit", 64, "--batch-size", 16, "--teacher", "skip"], [], Attack.run
     stop_at = None
+    shutil.rmtree(robust_run / "twin")
 
     def counting(attack, search, round_number=0):
         if attack.name == "apgd-t":
@@ -207,8 +208,8 @@ def test_the_page_stands_alone_and_puts_the_verdict_first(robust_run):
     page, report = Page(robust_run / "report.html"), json.loads((robust_run / "report.json").read_text())
     assert len(page.links) > 20 and all(link.startswith("data:image/") for link in page.links)
     assert "script" not in page.tags
-    order = [f"{report['robust']:.1f}%", "Trivial", "Teacher", "Attacks", "Training", "Confusion"]
-    order += ["Attacked images", "Saliency"]
+    order = [f"{report['robust']:.1f}%", "Always guessing", "Teacher", "Attacks", "Training", "Answers on clean"]
+    order += ["Attacked images", "Where the model looks"]
     assert sorted(order, key=page.text.index) == order
     diagnostics = report["diagnostics"]
     assert sum(count for true, said, count in diagnostics["confusion"]["attacked"] if true == said) == round(

@@ -152,7 +152,7 @@ def test_other_networks_convert_and_are_read_back(arch, shape):
     model = network(arch, **shape)
     graph, x = to_onnx(model), torch.rand_like(model.blank_images(8))
     expected, int8 = model(x).detach().numpy(), Int8(x.numpy(), (), False, quantise(graph, x.numpy()))
-    about = {"classes": "[0, 1, 2, 3, 4]", "image_size": str(x.shape[2]), "channels": str(x.shape[1])}
+    about = {"classes": json.dumps(list("abcde")), "image_size": str(x.shape[2]), "channels": str(x.shape[1])}
     for name in ("openvino", "litert"):
         if (name, arch) == ("litert", "timm/test_vit"):
             with pytest.raises(robustc.InputError, match="--target openvino"):

@@ -16,6 +16,7 @@ from robustc.models.onnx_graph import TorchGraph
 from robustc.speed.fixed_conv import FixedConv2d
 from robustc_export import recovery
 from robustc_export.int8 import quantise
+from robustc_export.targets.base import Int8Rules
 from robustc_export.to_onnx import to_onnx
 
 pytestmark = pytest.mark.slow
@@ -85,7 +86,7 @@ def test_each_stage_of_recovery_brings_the_file_nearer_to_the_student(student, m
     monkeypatch.setattr(recovery, "_TUNING_STEPS", 60)
     coarse = x[:32].numpy() / 2  # ranges that clip leave plenty to win back
     student, train = from_classifier(model, "", CPU), read_public("sample").train
-    stages = list(recovery.candidates(graph, coarse, student, train, threat_for("linf", 0.1)))
+    stages = list(recovery.candidates(graph, coarse, student, train, threat_for("linf", 0.1), Int8Rules(False)))
     gaps = [kl(target=model(x), pred=run(stage.model, x)).mean().item() for stage in stages]
     assert len(gaps) >= 3 and gaps[1] < 0.8 * gaps[0] and gaps[-1] < 0.9 * gaps[-2], gaps
     assert all(sums_fit_16_bits(stage.model) for stage in stages)
