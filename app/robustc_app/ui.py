@@ -31,9 +31,9 @@ def build_page(demo: Demo, folder: Path, key: str = "") -> gr.Blocks:
         with gr.Row():
             with gr.Column(scale=3, min_width=300):
                 gr.HTML(views.stage(demo, example), elem_classes="rc", js_on_load=None)
+                own = gr.Image(label="Your own image", type="filepath", height=190, buttons=[], elem_id="image")
             with gr.Column(scale=1, min_width=300):
                 gr.HTML(views.controls(demo, example, key), elem_classes="rc", js_on_load=None)
-                own = gr.Image(label="Your own image", type="filepath", height=190, buttons=[], elem_id="image")
         own.change(None, own, js=_TELL_THE_FORM)
         _add_api(demo, folder)
     return page.queue(max_size=_MOST_WAITING, api_open=False)
