@@ -1,8 +1,10 @@
+import copy
 import shutil
 from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
+import safetensors.torch
 import torch
 from filelock import FileLock
 from hypothesis import settings
@@ -12,6 +14,7 @@ from helpers import LEARNING
 from pretend_gpu import pretend_gpus
 from robustc.pipeline import closing
 from robustc.runs import Run
+from robustc_export import export, exporter, timing
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -48,6 +51,29 @@ def own_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("ROBUSTC_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def quick_exports():
+    """Many tests export the same student. PyTorch traces it once, and its files are timed briefly."""
+    traced, to_onnx = {}, export.to_onnx
+
+    def once(student, half=False):
+        key = (
+            half,
+            repr(student.spec),
+            hash(safetensors.torch.save({k: v.contiguous() for k, v in student.state_dict().items()})),
+        )
+        if key not in traced:
+            traced[key] = to_onnx(student, half)
+        return copy.deepcopy(traced[key])
+
+    with pytest.MonkeyPatch.context() as patch:
+        for module in (export, exporter):
+            patch.setattr(module, "to_onnx", once)
+        for name in ("_SECONDS_PER_TURN", "_SETTLE_SECONDS"):
+            patch.setattr(timing, name, 0.002)
         yield
 
 
