@@ -337,6 +337,8 @@ class Train(Strict):
     """`sgd` or `adamw`, under which biases, norms and a ViT's embeddings do not decay."""
     lr: Annotated[Literal["auto"] | Positive, _or_auto(Positive)] = 0.1
     """The peak rate, or `auto` for [one that suits](teachers.md#rates) the network and the optimiser."""
+    lr_scale: Positive = 1.0
+    """Multiplies the rate that `auto` picks."""
     head_lr: Positive | None = None
     """The last layer's peak rate, for a new head. If null, `lr`."""
     momentum: Annotated[Share, Field(lt=1)] = 0.9

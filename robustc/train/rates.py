@@ -15,7 +15,7 @@ def with_suited_rate(options: Train, network: nn.Module, pretrained: bool) -> Tr
     normalised = any(isinstance(module, nn.BatchNorm2d) for module in network.modules())
     suited = _RATES[options.optimizer][0 if normalised else 1 + pretrained]
     if options.lr == "auto":
-        return options.model_copy(update={"lr": suited})
+        return options.model_copy(update={"lr": suited * options.lr_scale})
     if pretrained and options.peak_lr > _RUINOUS * suited:
         warn(
             f"train.lr={options.lr:g} is {options.peak_lr / suited:.0f} times the rate that suits this pretrained "

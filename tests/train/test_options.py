@@ -17,6 +17,7 @@ from robustc.train import loop
 from robustc.train.average import WeightAverage
 from robustc.train.distributed import current_group
 from robustc.train.execution import Execution
+from robustc.train.rates import with_suited_rate
 
 PLAIN = Execution(CPU, False)
 CLOCK = torch.tensor([0.5, 0.5], dtype=torch.float64)
@@ -131,3 +132,10 @@ def test_the_averaged_weights_are_the_ones_validated_and_kept(no_report, monkeyp
     run = robustc.distill("quickstart_road", TINY | {"train.average": "swa"})["run"]
     assert torch.equal(robustc.load(run).backbone.fc.bias, seen[-1])
     torch.testing.assert_close(seen[-1], torch.stack(live[8:]).mean(0))
+
+
+def test_the_scale_changes_only_a_rate_that_was_picked():
+    def rate(**keys):
+        return with_suited_rate(Train(optimizer="adamw", lr_scale="1/3", **keys), network(), pretrained=True).lr
+
+    assert (rate(lr="auto"), rate(lr=0.002)) == (pytest.approx(1e-3), 0.002)
