@@ -6,11 +6,12 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, TextIO, cast
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+from rich.text import Text
 
 from robustc.norms import norm_of
 
@@ -123,7 +124,7 @@ def progress(label: str, total: int, done: int = 0) -> Iterator[Callable[[int], 
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
     started = logged = time.monotonic()
     finished = done
-    drawn = messages.is_terminal and logger.isEnabledFor(logging.INFO) and _handler.shows(logging.INFO)
+    drawn = _draws()
     bar = Progress(*columns, console=messages, transient=True, refresh_per_second=2, speed_estimate_period=600)
     task = bar.add_task(label, total=total, completed=done)
 
@@ -142,3 +143,14 @@ def progress(label: str, total: int, done: int = 0) -> Iterator[Callable[[int], 
             yield advance
     else:
         yield advance
+
+
+@contextmanager
+def working(label: str) -> Iterator[None]:
+    """For a wait of unknown length: on a terminal, a spinner."""
+    with messages.status(Text(label), refresh_per_second=2) if _draws() else nullcontext():
+        yield
+
+
+def _draws() -> bool:
+    return messages.is_terminal and logger.isEnabledFor(logging.INFO) and _handler.shows(logging.INFO)

@@ -4,6 +4,7 @@ import json
 import signal
 import subprocess
 import sys
+import uuid
 from pathlib import Path
 
 import numpy as np
@@ -155,7 +156,7 @@ def as_teacher(arch, weights, classes=5, size=32, channels=3, **shape):
 
 
 def eval_model_of(logits, classes, guide=None, batch_size=64):
-    return EvalModel(Victim(logits, guide or logits, logits), "test", classes, CPU, batch_size)
+    return EvalModel(Victim(logits, guide or logits, logits), uuid.uuid4().hex, classes, CPU, batch_size)
 
 
 def sample_test(count):

@@ -38,7 +38,7 @@ class Gate:
     max_drop: float
 
     def __post_init__(self) -> None:
-        self._reference = run_suite(self.student, self.images, self.request, "torch: ", reuse=True)
+        self._reference = run_suite(self.student, self.images, self.request, "torch: ")
         self.reference = self._accuracy(self._reference)
         self.reference.warnings += filter(None, [no_better_than_guessing(self._reference)])
         self._samples = self._sample_pixels()
@@ -53,7 +53,8 @@ class Gate:
             return Verdict(passed=False, problems=[str(error).replace(str(path), "it").rstrip(".")])
         file = ExportedFile(runtime, path, self.manifest.model, self.student.device)
         model = file.eval_model(self.student.victim.guide, self.student.identity)
-        evaluation = run_suite(model, self.images, self.request, f"{path.name}: ")
+        # Afresh, since the file must be watched for NaN as it answers.
+        evaluation = run_suite(model, self.images, self.request, f"{path.name}: ", reuse=False)
         with torch.no_grad():
             own, students = (self._in_batches(each.victim.judge) for each in (model, self.student))
         problems = [*self._losses(evaluation), *self._batch_dependence(file, own), *self._overflow(file)]

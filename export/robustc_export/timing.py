@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from robustc.console import working
 from robustc.evaluation.export_table import Timing
 from robustc_export.runtime import Runtime
 
@@ -13,6 +14,7 @@ _ROUNDS, _SECONDS_PER_TURN, _FEWEST_CALLS = 3, 0.1, 3
 _SETTLE_SECONDS = 0.05  # lets the last runtime's threads stop spinning
 
 
+@working("Timing")
 def time_runtimes(runtimes: Sequence[Runtime], pixels: np.ndarray) -> list[Timing]:
     latencies, batch_times = (times_of(runtimes, pixels, size) for size in (1, THROUGHPUT_BATCH))
     return [

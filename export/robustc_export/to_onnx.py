@@ -7,6 +7,7 @@ import onnx
 import torch
 from torch import Tensor, nn
 
+from robustc.console import working
 from robustc.data.images import Reading
 from robustc.errors import RobustcError, first_line
 from robustc.manifest import Manifest, ModelCard
@@ -33,7 +34,7 @@ def to_onnx(student: Classifier, half: bool = False) -> onnx.ModelProto:
     if half:
         model.backbone = _InHalf(model.backbone)
     try:
-        with quietly():
+        with working("Tracing the network"), quietly():
             program = torch.onnx.export(
                 model,
                 (model.blank_images(2),),  # an example batch of 1 would fix the batch size

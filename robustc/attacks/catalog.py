@@ -13,12 +13,14 @@ from robustc.attacks.ascent import ascend
 from robustc.attacks.fab import RATES, fab
 from robustc.attacks.goals import log_odds_against, margin, targeted_dlr
 from robustc.attacks.patch import USUAL_AREA, patch
+from robustc.attacks.screen import screen
 from robustc.attacks.search import Search
 from robustc.attacks.square import MOVES, square
 from robustc.errors import InputError, near_match
 from robustc.norms import NORMS, norm_of
 
 Access = Literal["one-step", "iterative", "black-box"]
+SCREEN, FINISH = "screen-t", "finish-t"
 
 
 class Kind(NamedTuple):
@@ -37,6 +39,8 @@ KINDS = {
     "cw": Kind("PGD on the CW margin", "iterative", 20),
     "apgd-ce": Kind("APGD on cross-entropy", "iterative", 100),
     "apgd-t": Kind("Targeted APGD", "iterative", 100, 9, targeted=True),
+    SCREEN: Kind("A screen by short targeted APGD", "iterative", 10, 9, targeted=True),
+    FINISH: Kind("Targeted APGD where the screen came near", "iterative", 100, 9, targeted=True),
     "fab-t": Kind("Targeted FAB", "iterative", 100, 9, targeted=True, norms=RATES),
     "square": Kind("Square", "black-box", 5000, norms=MOVES),
     "patch": Kind("A square patch of any colours", "iterative", 60, 4),
@@ -46,6 +50,7 @@ KINDS = {
 }
 SUITES = {
     "quick": ("pgd-20", "apgd-t-20x3"),
+    "screened": ("apgd-ce-20", SCREEN, FINISH),
     "standard": ("apgd-ce", "apgd-t"),
     "full": ("apgd-ce", "apgd-t", "fab-t", "square"),
 }
@@ -110,7 +115,9 @@ class Attack:
                 ascend(search, margin, steps, pgd_step, random_start=True)
             case "apgd-ce":
                 apgd(search, log_odds_against, steps)
-            case "apgd-t":
+            case "screen-t":
+                screen(search, steps)
+            case "apgd-t" | "finish-t":
                 apgd(search, lambda logits, labels: targeted_dlr(logits, labels, search.targets), steps)
             case "fab-t":
                 fab(search, steps)

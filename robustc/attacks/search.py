@@ -22,6 +22,7 @@ class Victim:
     guide: Logits | None  # a differentiable stand-in, if there is one
     query: Logits  # the quickest way to its logits without gradients
     source: Logits | None = None  # another model, on which transfer attacks are made
+    rough_guide: Logits | None = None  # the guide in 16 bits, where that is quicker
 
 
 def predicted(logits: Tensor) -> Tensor:
@@ -42,6 +43,7 @@ class Search:
         self.targets = labels
         self.fooled = torch.zeros_like(labels, dtype=torch.bool)
         self.predictions, self.examples = labels.clone(), x.clone()
+        self.margins_left = x.new_full((len(x),), torch.nan)  # the least that each image was seen to have
         self._rows = torch.arange(len(x), device=x.device)
         self._on_step = on_step
 
@@ -53,6 +55,9 @@ class Search:
         """Target each image's likeliest wrong class (rank 0), its second likeliest (rank 1), and so on."""
         logits = self.ask(self.x).scatter(1, self.labels[:, None], -torch.inf)
         self.targets = logits.topk(rank + 1).indices[:, rank]
+
+    def note_margins(self, margins: Tensor) -> None:
+        self.margins_left[self._rows] = self.margins_left[self._rows].fmin(margins.to(self.margins_left))
 
     @torch.no_grad()
     def ask(self, x: Tensor) -> Tensor:

@@ -14,7 +14,8 @@ def evaluate(
     model: Annotated[str | None, typer.Argument(help=_MODEL)] = None,
     data: output.Data = None,
     suite: Annotated[
-        str | None, typer.Option(help="The list of attacks: quick, standard (the default) or full (AutoAttack).")
+        str | None,
+        typer.Option(help="The list of attacks: quick, screened, standard (the default) or full (AutoAttack)."),
     ] = None,
     attack: Annotated[
         list[str] | None, typer.Option(help="Run this attack, like fgsm, pgd-50x5, square or patch. Repeatable.")

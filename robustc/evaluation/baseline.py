@@ -42,7 +42,7 @@ def measure_baseline(other: Contender, report: Report, request: Request) -> Base
     request = replace(request, attacks=own_attacks, before_resize=request.before_resize and other.reading)
     if other.model.victim.guide is None:
         request = request.without_gradients("it is the baseline, and cannot be differentiated")
-    evaluation = run_suite(other.model, other.images, request, "baseline: ", reuse=True)
+    evaluation = run_suite(other.model, other.images, request, "baseline: ")
     measured = BaselineFigures(
         **dict(figures(evaluation, request)),
         name=other.name,

@@ -10,6 +10,7 @@ from robustc.attacks.catalog import named_attack
 from robustc.attacks.goals import log_odds_against
 from robustc.attacks.pgd import pgd
 from robustc.attacks.threat import Threat
+from robustc.console import working
 from robustc.data.batches import in_order
 from robustc.evaluation import statistics
 from robustc.evaluation.eval_model import EvalModel
@@ -55,6 +56,7 @@ def worst_found(model: EvalModel, threat: Threat, x: Tensor, labels: Tensor) -> 
 
 
 @torch.no_grad()
+@working("Measuring confidence under attack")
 def full_pgd_diagnostics(evaluation: Evaluation) -> UnderPgd:
     model = evaluation.model
     if model.victim.guide is None:

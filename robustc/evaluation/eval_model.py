@@ -1,6 +1,7 @@
 """A model made ready to be attacked."""
 
 from dataclasses import dataclass, replace
+from functools import cache
 
 import torch
 
@@ -8,6 +9,7 @@ from robustc.attacks.search import Logits, Victim
 from robustc.errors import InputError
 from robustc.evaluation.report import Size
 from robustc.files import content_key
+from robustc.hardware import has_bf16
 from robustc.models.classifier import Classifier
 from robustc.speed.fold import FrozenCopy
 
@@ -49,6 +51,11 @@ def quick_logits(model: Classifier) -> Logits:
     return lambda x: frozen(x).logits
 
 
+def _in_bf16(model: Classifier, device: torch.device) -> Logits | None:
+    frozen = cache(lambda: FrozenCopy(model, torch.bfloat16))
+    return (lambda x: frozen()(x).logits) if has_bf16(device) else None
+
+
 def from_classifier(
     model: Classifier, weights_hash: str | None, device: torch.device, batch_size: int | None = None
 ) -> EvalModel:
@@ -56,7 +63,7 @@ def from_classifier(
     size = size_of(model)
     quick, natural = quick_logits(model), default_batch_size(model.spec.input_size, device, size.macs)
     return EvalModel(
-        Victim(judge=lambda x: model(x.contiguous()), guide=quick, query=quick),
+        Victim(judge=lambda x: model(x.contiguous()), guide=quick, query=quick, rough_guide=_in_bf16(model, device)),
         identity=content_key([weights_hash, model.spec.model_dump()]),
         class_count=model.spec.class_count,
         device=device,

@@ -17,6 +17,7 @@ from robustc.attacks.corruptions import CORRUPTIONS, corrupted
 from robustc.attacks.goals import logit_of
 from robustc.attacks.search import Logits, Search, predicted
 from robustc.attacks.threat import input_gradient
+from robustc.console import working
 from robustc.data.batches import gather
 from robustc.evaluation.diagnostics import worst_found
 from robustc.evaluation.eval_model import EvalModel
@@ -54,6 +55,7 @@ def _varied(rows: np.ndarray, labels: np.ndarray, count: int) -> np.ndarray:
     return np.concatenate([rows[firsts], np.delete(rows, firsts)])[:count]
 
 
+@working("Making the report's pictures")
 def pictures(evaluation: Evaluation, teacher: EvalModel | None, classes: list[str], request: Request) -> dict[str, Any]:
     shown: dict[str, Any] = {"gallery": [], "saliency": []}
     if request.corruptions:

@@ -1,7 +1,7 @@
 """What an evaluation was asked to do, checked before any model is loaded."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from robustc.attacks.catalog import SUITES, TRANSFER_ATTACKS, Attack, named_attack
 from robustc.attacks.threat import Threat, threat_for
@@ -22,7 +22,7 @@ class Request:
     threat: Threat
     seed: int = 0
     before_resize: Reading | None = None  # how the stored photos, which the budget then applies to, are resized
-    corruptions: bool = field(default=False, repr=False)  # the repr names the attacks' bookmark
+    corruptions: bool = False
 
     @property
     def patch(self) -> Attack | None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.metadata import version
 
 import torch
 
@@ -14,7 +13,6 @@ from robustc.evaluation.report import AttackFigures, Figures
 from robustc.evaluation.request import CUSTOM, Request
 from robustc.evaluation.statistics import commonest, interval, share
 from robustc.evaluation.worst_case import Evaluation
-from robustc.files import cache_folder, content_key
 from robustc.hardware import cudnn_settings, own_randomness
 from robustc.manifest import ThreatRecord
 from robustc.speed.allocator import keeping_freed_memory
@@ -27,17 +25,18 @@ def measuring(device: torch.device) -> Iterator[None]:
         yield
 
 
-def run_suite(model: EvalModel, images: Split, request: Request, label: str = "", reuse: bool = False) -> Evaluation:
-    """With `reuse`, an identical evaluation that once finished is not run again."""
+def run_suite(model: EvalModel, images: Split, request: Request, label: str = "", reuse: bool = True) -> Evaluation:
+    """With `reuse`, an attack that has been made on the same model and images is not made again."""
     evaluation = Evaluation(model, images, request.threat, request.seed, label, request.before_resize)
-    key = content_key([version("robustc"), model.identity, model.batch_size, images.fingerprint, repr(request)])
-    bookmark = cache_folder("evaluations") / f"{key}.npz"
-    with evaluation.remembered(bookmark, reuse), keeping_freed_memory(model.device.type == "cpu"):
+    if reuse:
+        evaluation.remember()
+    with keeping_freed_memory(model.device.type == "cpu"):
         for attack in request.attacks:
             result = evaluation.run(attack)
             if result.seconds > 5:
                 left = f"{share(result.standing, len(images)):.1f}% of {len(images):,} images"
-                say(f"{label}{attack.name}: {left} are still classified correctly")
+                earlier = ", as an earlier evaluation found" if result.reused else ""
+                say(f"{label}{attack.name}: {left} are still classified correctly{earlier}")
         if request.suite != CUSTOM:
             probe(evaluation)
     return evaluation

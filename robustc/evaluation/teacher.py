@@ -14,7 +14,7 @@ from robustc.evaluation.statistics import commonest, interval, share
 from robustc.evaluation.suite import figures, run_suite
 from robustc.evaluation.worst_case import Evaluation
 
-_MOST_IMAGES, _FEWEST_CLEAN, _FEWEST_ATTACKED = 1000, 32, 8
+_MOST_IMAGES, _FEWEST_CLEAN, _FEWEST_ATTACKED, _FEWEST_BY_THE_SUITE = 1000, 32, 8, 64
 # MACs for the clean images, and as many again for a slow teacher's attack: on a CPU, 79 passes of a ViT-B at 224 px.
 _CPU_WORK, _GPU_WORK = 1.4e12, 1e15
 _SHORT_ATTACK = "pgd-5"
@@ -50,13 +50,15 @@ def measure_teacher(teacher: EvalModel, student: Evaluation, request: Request, s
         teacher = replace(teacher, batch_size=1)  # so that no fooled image is carried along by a survivor
     elif not same:
         request = replace(request, suite="quick", attacks=tuple(map(named_attack, SUITES["quick"])))
-        attacked_count = min(4 * teacher.affordable(_MOST_IMAGES), _MOST_IMAGES)
+        # No more arithmetic than the student's own test took.
+        fair = attacked_count * student.model.size.macs // size.macs if student.model.size else attacked_count
+        attacked_count = min(4 * teacher.affordable(_MOST_IMAGES), _MOST_IMAGES, max(fair, _FEWEST_BY_THE_SUITE))
     else:
         request = replace(request, attacks=attacks)
     if not same:
         clean_count = max(min(passes, _MOST_IMAGES), attacked_count, _FEWEST_CLEAN)
 
-    attacked = run_suite(teacher, _part(student.images, 0, attacked_count), request, "teacher: ", reuse=True)
+    attacked = run_suite(teacher, _part(student.images, 0, attacked_count), request, "teacher: ")
     rest = Evaluation(teacher, _part(student.images, attacked_count, clean_count), request.threat, 0, "teacher: ")
     count, correct = len(attacked.images) + len(rest.images), int(attacked.correct.sum() + rest.correct.sum())
     on_every_image = {

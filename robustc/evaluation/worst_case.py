@@ -2,17 +2,16 @@
 
 import math
 import time
-import zipfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import torch
 
-from robustc.attacks.catalog import Attack
+from robustc.attacks.catalog import FINISH, SCREEN, Attack
 from robustc.attacks.patch import Patch
+from robustc.attacks.screen import worth_finishing
 from robustc.attacks.search import Search, Victim, predicted
 from robustc.attacks.threat import Threat
 from robustc.console import progress, say
@@ -20,8 +19,8 @@ from robustc.data.batches import gather, in_order
 from robustc.data.images import Reading
 from robustc.data.splits import Split
 from robustc.evaluation.before_resize import on_stored_photo
+from robustc.evaluation.bookmark import Bookmark, Progress
 from robustc.evaluation.eval_model import EvalModel
-from robustc.files import replacing
 from robustc.hardware import reseed
 
 _SAVE_SECONDS = 10
@@ -35,10 +34,11 @@ class Result:
     fooled: int
     standing: int  # of all images, after it
     seconds: float
+    reused: bool = False  # an earlier evaluation had done it
 
 
 class Evaluation:
-    """A stage is one round of one attack. Each image remembers the stage at which it fell."""
+    """Each image remembers the stage at which it fell, so an interrupted attack can be replayed to where it stopped."""
 
     def __init__(
         self, model: EvalModel, images: Split, threat: Threat, seed: int, label: str = "", stored: Reading | None = None
@@ -48,12 +48,15 @@ class Evaluation:
         self.stored = stored
         self.results: list[Result] = []
         self.clean_predictions, self.confidences, self.margins = self._classify()
-        self.predictions = self.clean_predictions.copy()  # under the attack that worked, if one did
-        self._fell_at = np.where(self.correct, _NEVER, -1)
+        fell_at, unscreened = np.where(self.correct, _NEVER, -1), np.empty((0, len(images)), np.float32)
+        self._progress = Progress(fell_at, self.clean_predictions.copy(), unscreened)
         self._stage = 0
-        self._done = (0, 0)  # whole stages, then batches of the next
-        self._file: Path | None = None
+        self._bookmark: Bookmark | None = None
         self._saved = time.monotonic()
+
+    @property
+    def predictions(self) -> np.ndarray:
+        return self._progress.predictions
 
     @property
     def correct(self) -> np.ndarray:
@@ -61,32 +64,60 @@ class Evaluation:
 
     @property
     def standing(self) -> np.ndarray:
-        return self._fell_at >= self._stage
+        return self._progress.fell_at >= self._stage
+
+    def remember(self) -> None:
+        """From now on, keep each attack's progress in the cache, and take up any that is there."""
+        model, threat = self.model, repr((self.threat, self.stored))
+        ours = model.identity, model.device.type, model.batch_size, self.clean_predictions.tolist()
+        self._bookmark = Bookmark.first(*ours, self.images.fingerprint, threat, self.seed)
 
     def run(self, attack: Attack, at_most: int | None = None) -> Result:
         """Attack the survivors or, given `at_most`, that many of those nearest to the decision boundary."""
-        before, started = self.standing, time.perf_counter()
-        chosen = before.copy()
+        before, rounds = self.standing, attack.rounds_for(self.model.class_count)
+        chosen, attacked = before.copy(), np.zeros_like(before)
         if at_most is not None:
             chosen[np.argsort(np.where(before, self.margins, np.inf), kind="stable")[at_most:]] = False
-        rounds = attack.rounds_for(self.model.class_count)
-        units = int(chosen.sum()) * (attack.steps + 1)
-        with progress(f"{self.label}{attack.name}", units * rounds) as advance:
-            for round_number in range(rounds):
-                rows = np.flatnonzero(chosen & self.standing)
-                advance(units - len(rows) * (attack.steps + 1))
+        wanted = [chosen & self._promising(attack, round_number) for round_number in range(rounds)]
+        if attack.kind == SCREEN:
+            self._progress.margins_left = np.full((rounds, len(before)), np.nan, np.float32)
+        with (
+            self._taking_up(attack, at_most, rounds) as reused,
+            progress(f"{self.label}{attack.name}", int(np.sum(wanted)) * (attack.steps + 1)) as advance,
+        ):
+            for round_number, each in enumerate(wanted):
+                rows = np.flatnonzero(each & self.standing)
+                attacked[rows] = True
+                advance((int(each.sum()) - len(rows)) * (attack.steps + 1))
                 if len(rows) and (self.threat.eps or attack.area):
                     self._run_stage(attack, round_number, rows, advance)
                 self._stage += 1
-        standing = int(self.standing.sum())
-        result = Result(
-            attack, int(chosen.sum()), int(before.sum()) - standing, standing, time.perf_counter() - started
-        )
+        standing, seconds = int(self.standing.sum()), self._progress.seconds
+        result = Result(attack, int(attacked.sum()), int(before.sum()) - standing, standing, seconds, reused)
         self.results.append(result)
         return result
 
+    def _promising(self, attack: Attack, round_number: int) -> np.ndarray | bool:
+        left = self._progress.margins_left
+        return attack.kind != FINISH or round_number >= len(left) or worth_finishing(left[round_number], self.margins)
+
+    @contextmanager
+    def _taking_up(self, attack: Attack, at_most: int | None, rounds: int) -> Iterator[bool]:
+        """Gives whether the whole attack had been done before."""
+        self._progress.seconds, end = 0, self._stage + rounds
+        self._bookmark = self._bookmark and self._bookmark.then(repr(attack), at_most)
+        if self._bookmark and (earlier := self._bookmark.read()):
+            self._progress = earlier
+            if earlier.stages < end:
+                say("Going on with an interrupted evaluation.")
+        try:
+            yield self._progress.stages == end
+            self._progress.stages, self._progress.batches = end, 0
+        finally:
+            self._save()
+
     def _run_stage(self, attack: Attack, round_number: int, rows: np.ndarray, advance: Callable[[int], None]) -> None:
-        model = self.model
+        model, state = self.model, self._progress
         batch_size = 1 if self.stored and not attack.area else model.batch_size  # photos differ in size
         for number, batch in enumerate(np.array_split(rows, math.ceil(len(rows) / batch_size))):
             steps_left = attack.steps + 1
@@ -96,15 +127,19 @@ class Evaluation:
                 steps_left -= 1
                 advance(size)
 
-            if (self._stage, number) >= self._done:
+            if (self._stage, number) >= (state.stages, state.batches):
+                started = time.perf_counter()
                 reseed(model.device, self.seed, self._stage, number)
                 search = self.search(model.victim, attack, batch, on_step)
                 attack.run(search, round_number)
-                self.predictions[batch] = search.predictions.cpu().numpy()
-                self._fell_at[batch[search.fooled.cpu().numpy()]] = self._stage
-                self._done = (self._stage, number + 1)
+                state.predictions[batch] = search.predictions.cpu().numpy()
+                state.fell_at[batch[search.fooled.cpu().numpy()]] = self._stage
+                if attack.kind == SCREEN:
+                    state.margins_left[round_number, batch] = search.margins_left.cpu().numpy()
+                state.stages, state.batches = self._stage, number + 1
+                state.seconds += time.perf_counter() - started
                 if time.monotonic() - self._saved > _SAVE_SECONDS:
-                    self._save(finished=False)
+                    self._save()
             advance(steps_left * len(batch))
 
     def search(
@@ -131,26 +166,7 @@ class Evaluation:
                 advance(len(x))
         return predictions, confidences, margins
 
-    @contextmanager
-    def remembered(self, file: Path, reuse_finished: bool) -> Iterator[None]:
-        """Keep progress in `file`, whose name must stand for the model, images, threat, seed and attacks."""
-        self._file = file
-        with suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile), np.load(file) as saved:
-            if reuse_finished or not saved["finished"]:
-                stage, batches = saved["done"].tolist()
-                self._fell_at, self.predictions, self._done = saved["fell_at"], saved["predictions"], (stage, batches)
-                if not saved["finished"]:
-                    say("Going on with an interrupted evaluation.")
-        finished = False
-        try:
-            yield
-            finished = True
-        finally:
-            self._save(finished)
-
-    def _save(self, finished: bool) -> None:
-        if self._file is not None:
-            # Losing the bookmark, to a read-only cache say, is no reason to lose the evaluation.
-            with suppress(OSError), replacing(self._file) as scratch, scratch.open("wb") as file:
-                np.savez(file, fell_at=self._fell_at, predictions=self.predictions, done=self._done, finished=finished)
+    def _save(self) -> None:
+        if self._bookmark:
+            self._bookmark.write(self._progress)
             self._saved = time.monotonic()

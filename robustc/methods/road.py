@@ -31,7 +31,7 @@ class Road(Method):
         self.peer = peer_of(student)
 
     def optimizer_settings(self, train: Train) -> dict[str, float]:
-        usual = 0.1 if train.optimizer == "sgd" else train.peak_lr
+        usual = 0.1 if train.optimizer != "adamw" else train.peak_lr
         return {"lr": self.options.peer_lr or usual, "weight_decay": self.options.peer_weight_decay}
 
     def loss(self, b: Batch, x_adv: Tensor, nets: Nets) -> Loss:

@@ -36,7 +36,7 @@ from robustc.recipe.values import (
 
 NAMED_SOURCES = ("sample", "cifar10", "cifar100", "fashion-mnist", "imagenet100")
 FITS = ("crop", "pad", "squash")
-SUITES = ("quick", "standard", "full")
+SUITES = ("quick", "screened", "standard", "full")
 MAX_IMAGE_SIZE = 1024
 MAX_PARAMETERS = 10**9
 IMAGENET100_AT = "imagenet100:"  # followed by the folder of a copy of ImageNet
@@ -333,8 +333,9 @@ class Train(Strict):
     """Accumulate gradients over parts of at most this many images, to save memory."""
     max_steps: Count | None = None
     """Stop after this many steps, with the schedule squeezed to fit."""
-    optimizer: Annotated[str, one_of("sgd", "adamw")] = "sgd"
-    """`sgd` or `adamw`, under which biases, norms and a ViT's embeddings do not decay."""
+    optimizer: Annotated[str, one_of("sgd", "adamw", "muon")] = "sgd"
+    """`sgd`, [`muon`](training.md#more-from-each-minute), or `adamw`, under which biases, norms and a ViT's embeddings
+    do not decay."""
     lr: Annotated[Literal["auto"] | Positive, _or_auto(Positive)] = 0.1
     """The peak rate, or `auto` for [one that suits](teachers.md#rates) the network and the optimiser."""
     lr_scale: Positive = 1.0

@@ -1,4 +1,4 @@
-"""A convolution whose weights are not trained, rearranged for a CPU. The sums are the same; only their order differs.
+"""A convolution whose weights are not trained, rearranged for a CPU. Only its rounding differs.
 
 oneDNN's input-gradient kernels are far slower than its forward ones on narrow, strided or depthwise layers, so
 the gradient is computed as a forward convolution. On maps of a few pixels most of a kernel falls on padding, so
@@ -6,19 +6,21 @@ there the layer becomes one matrix product.
 """
 
 import itertools
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import conv2d, pad
 
+from robustc.speed import winograd
 from robustc.speed.onednn import Map, packed
 from robustc.speed.strided_depthwise import StridedDepthwise, is_ordinary, spread
 
 _VECTOR_LANES = 16
 _MOST_DENSE_PIXELS, _MOST_DENSE_INPUTS = 4, 4096
 _MOST_STRIDED_CHANNELS = 32  # with more, the zeros in the rearranged kernel cost more than it saves
+_SWAPPED = (nn.Conv2d, StridedDepthwise, winograd.WinogradConv2d)
 
 
 class _Linear(torch.autograd.Function):
@@ -85,6 +87,8 @@ class FixedConv2d(nn.Module):
             matrix = conv2d(basis, weight, None, stride, padding).permute(0, 2, 3, 1).flatten(1)
             bias = None if self._bias is None else self._bias.repeat(rows * columns)
             return _dense(matrix.T.contiguous(), bias, rows, columns), _dense(matrix, None, height, width)
+        if winograd.suits(weight, stride, padding) and ceiling is None:
+            return _by_winograd(weight, self._bias)
         forward = _convolution(weight, self._bias, stride, padding, columns, ceiling)
         if stride > 1 and channels > _MOST_STRIDED_CHANNELS:
             return forward, partial(_library_transposed, weight, stride, padding, size)
@@ -95,7 +99,7 @@ def fix_convolutions(model: nn.Module, lasting: bool = True) -> list[FixedConv2d
     """Swap in FixedConv2d wherever it applies, and fuse into it a ReLU6 that follows."""
     swapped = []
     for name, conv in list(model.named_modules()):
-        if isinstance(conv, nn.Conv2d) and type(conv) in (nn.Conv2d, StridedDepthwise) and is_ordinary(conv):
+        if isinstance(conv, nn.Conv2d) and type(conv) in _SWAPPED and is_ordinary(conv):
             geometry = conv.stride[0], int(conv.padding[0]), conv.groups > 1
             swapped.append(FixedConv2d(conv.weight, conv.bias, *geometry, lasting))
             model.set_submodule(name, swapped[-1])
@@ -122,6 +126,17 @@ def _convolution(
     paired = _channels_last(torch.cat([pad(weight, (0, stride)), pad(weight, (stride, 0))]))
     convolve = packed(paired, None if bias is None else bias.repeat(2), (stride, 2 * stride), padding, ceiling=ceiling)
     return lambda x: convolve(x).permute(0, 2, 3, 1).reshape(len(x), -1, columns, len(weight)).permute(0, 3, 1, 2)
+
+
+def _by_winograd(weight: Tensor, bias: Tensor | None) -> tuple[Map, Map]:
+    """A batch that is too small for it goes the usual way. Each way is prepared when it is first needed."""
+    kernel = cache(partial(winograd.transformed, weight))
+    usual = cache(lambda: packed(weight, bias, padding=1))
+    flipped = cache(lambda: packed(_channels_last(weight.flip(2, 3).transpose(0, 1)), None, padding=1))
+    return (
+        lambda x: winograd.convolve(x, kernel(), bias) if winograd.pays_on(x) else usual()(x),
+        lambda x: winograd.convolve(x, kernel(), None, transposed=True) if winograd.pays_on(x) else flipped()(x),
+    )
 
 
 def _depthwise_transposed(weight: Tensor, stride: int, padding: int, size: tuple[int, int]) -> Map:

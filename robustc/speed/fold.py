@@ -16,7 +16,7 @@ from robustc.speed.fixed_conv import fix_convolutions
 
 _PASSES_THAT_REPAY_PACKING = 5
 # Matched by exact class, since a subclass may do more: timm's StdConv2d standardises its weights.
-_PLAIN_CONVOLUTIONS = ("Conv2d", "Conv2dSame", "StridedDepthwise")
+_PLAIN_CONVOLUTIONS = ("Conv2d", "Conv2dSame", "StridedDepthwise", "WinogradConv2d")
 _PLAIN_NORMS = ("BatchNorm2d", "BatchNormAct2d")
 
 

@@ -13,6 +13,7 @@ from robustc.recipe.schema import Train
 from robustc.speed.fold import run_in
 from robustc.speed.fp16 import with_scaled_gradients
 from robustc.speed.strided_depthwise import speed_up_strided_depthwise
+from robustc.speed.winograd import use_winograd
 from robustc.train.distributed import ProcessGroup, current_group, own_device
 
 AnyModule = TypeVar("AnyModule", bound=nn.Module)
@@ -58,6 +59,8 @@ class Execution:
     def place(self, module: AnyModule) -> AnyModule:
         if self.tuned and self.device.type == "cpu":
             speed_up_strided_depthwise(module)
+            if self.dtype is None:
+                use_winograd(module)
         return module.to(self.device, memory_format=self.layout)  # type: ignore[call-overload]
 
     def run(self, model: Classifier, x: Tensor) -> Output:

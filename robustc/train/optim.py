@@ -10,9 +10,11 @@ from torch import Tensor, nn
 from robustc.methods.base import Method
 from robustc.models.classifier import Classifier
 from robustc.recipe.schema import Train
+from robustc.train import muon
 from robustc.train.execution import Execution
 
 _ONE_CYCLE_WARMUP = 0.3
+_MUON_SCALE = 0.5  # so that SGD's rates suit it
 _FIRST_LOSS_SCALE = 2.0**12  # torch's 2**16 overflows, and a short run would lose its first steps
 
 
@@ -39,6 +41,11 @@ def _exempt_from_decay(owner: nn.Module, prefix: str) -> set[str]:
     }
 
 
+def _is_matrix(parameter: Tensor) -> bool:
+    """One that mixes channels, as a depthwise kernel or an embedding of places does not."""
+    return parameter.dim() in (2, 4) and min(parameter.shape[:2]) > 1
+
+
 class Optimizer:
     """The student's parameters and the method's own, each at its own peak rate on the same schedule."""
 
@@ -52,7 +59,9 @@ class Optimizer:
         self._owners = [owned for module in (student, method) if (owned := list(module.parameters()))]
         head = {f"student.{name}" for name in student.head_names()}
         exempt = _exempt_from_decay(student, "student") | _exempt_from_decay(method, "method")
-        alike: dict[tuple[float, float], list[Tensor]] = {}
+        hidden = {name for name in self.parameters if name.startswith("student.") and name not in head | exempt}
+        by_muon = {name for name in hidden if options.optimizer == "muon" and _is_matrix(self.parameters[name])}
+        alike: dict[tuple[float, float, bool], list[Tensor]] = {}
         for name, parameter in self.parameters.items():
             settings = {
                 "lr": (options.head_lr if name in head else None) or options.peak_lr,
@@ -62,9 +71,10 @@ class Optimizer:
                 settings |= method.optimizer_settings(options)
             if options.optimizer == "adamw" and (parameter.dim() < 2 or name in exempt):
                 settings["weight_decay"] = 0.0  # as ViTs are trained: biases, norms and embeddings do not decay
-            alike.setdefault((settings["lr"], settings["weight_decay"]), []).append(parameter)
+            alike.setdefault((settings["lr"], settings["weight_decay"], name in by_muon), []).append(parameter)
         groups: list[dict[str, Any]] = [
-            {"params": members, "lr": lr, "weight_decay": decay} for (lr, decay), members in alike.items()
+            {"params": members, "lr": lr, "weight_decay": decay} | ({"momentum": 0} if own_momentum else {})
+            for (lr, decay, own_momentum), members in alike.items()
         ]
         self.peaks = [group["lr"] for group in groups]
 
@@ -75,16 +85,20 @@ class Optimizer:
             for group in groups:
                 group["lr"] = torch.tensor(group["lr"], device=execution.device)
         self.inner: torch.optim.Optimizer
-        if options.optimizer == "sgd":
+        if options.optimizer != "adamw":
             self.inner = torch.optim.SGD(groups, momentum=options.momentum, fused=fused)
         else:
             self.inner = torch.optim.AdamW(groups, betas=(options.momentum, 0.999), fused=fused, capturable=on_device)
 
         self.scaler = torch.GradScaler(execution.device.type, _FIRST_LOSS_SCALE, enabled=execution.scales_gradients)
         self.scaler.scale(torch.zeros((), device=execution.device))  # makes its tensors now, and not within a graph
-        if execution.scales_gradients and options.optimizer == "sgd" and options.momentum:
+        if execution.scales_gradients and options.optimizer != "adamw" and options.momentum:
             for parameter in self.parameters.values():  # fused SGD leaves them unwritten if its first step is skipped
                 self.inner.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+        self._by_muon = [parameter for name, parameter in self.parameters.items() if name in by_muon]
+        self._momentum = options.momentum
+        for parameter in self._by_muon:
+            self.inner.state[parameter] = {"muon": torch.zeros_like(parameter)}
 
     def set_rate(self, factor: float) -> None:
         for group, peak in zip(self.inner.param_groups, self.peaks, strict=True):
@@ -95,10 +109,13 @@ class Optimizer:
 
     def update(self) -> None:
         """Step along the gradients gathered since the last update, from losses that `scaler` has scaled."""
-        if self.clip:
+        if self.clip or self._by_muon:
             self.scaler.unscale_(self.inner)
+        if self.clip:
             for parameters in self._owners:
                 nn.utils.clip_grad_norm_(parameters, self.clip)
+        if momenta := [self.inner.state[weight]["muon"] for weight in self._by_muon]:
+            muon.replace_gradients(self._by_muon, momenta, self._momentum, _MUON_SCALE)
         self.scaler.step(self.inner)
         self.scaler.update()
         self.inner.zero_grad()

@@ -6,7 +6,7 @@ from robustc.console import warn
 from robustc.recipe.schema import Train
 
 # By optimiser: with BatchNorm, which makes a layer's scale harmless; without it from scratch; without it, pretrained.
-_RATES = {"adamw": (3e-3, 1e-3, 1e-4), "sgd": (0.1, 0.1, 0.01)}
+_RATES = {"adamw": (3e-3, 1e-3, 1e-4), "sgd": (0.1, 0.1, 0.01), "muon": (0.1, 0.1, 0.01)}
 _RUINOUS = 10  # times the rate that suits
 
 

@@ -49,7 +49,7 @@ def linear_problem(norm, classes=2, count=60):
 
 
 @pytest.mark.parametrize("norm", ["linf", "l2"])
-@pytest.mark.parametrize("name", [*SHORT[:7], "square-400"])
+@pytest.mark.parametrize("name", [*SHORT[:9], "square-400"])
 def test_on_a_linear_model_each_attack_fools_exactly_the_images_within_reach(name, norm):
     model, x, labels, distances = linear_problem(norm)
     eps = distances.median().item() * 1.0001

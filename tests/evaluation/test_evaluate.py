@@ -122,6 +122,7 @@ def test_an_interrupted_evaluation_goes_on_to_the_same_result(robust_run, monkey
     monkeypatch.setattr(Attack, "run", counting)
     whole, whole_calls = cli_json(*words), calls.copy()
     calls.clear()
+    monkeypatch.setenv("ROBUSTC_CACHE", "another cache")
     stop_at = 7
     assert cli(*words).exit_code == 130
     stop_at = None

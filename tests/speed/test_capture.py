@@ -73,6 +73,7 @@ def trained(made):
         *(pytest.param(method, {}, id=method) for method in METHODS),
         pytest.param("trades", EVERY_OPTION | {"clip_grad_norm": 5, "micro_batch_size": 4}, id="every option"),
         pytest.param("road", {"optimizer": "adamw", "lr": 1e-4}, id="adamw"),
+        pytest.param("pgd_at", {"optimizer": "muon"}, id="muon"),
         pytest.param("starship", {"dtype": torch.bfloat16}, id="bf16"),
         pytest.param("ada_starship", {"dtype": torch.float16, "clip_grad_norm": 5}, id="fp16"),
         pytest.param("pgd_at", {"dtype": torch.float16, "optimizer": "adamw", "lr": 1e-4}, id="fp16 adamw"),

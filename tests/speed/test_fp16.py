@@ -62,7 +62,8 @@ def test_a_small_loss_is_learned_as_in_fp32(clip):
 
 
 @pytest.mark.parametrize(
-    ("tuned", "train"), [(True, {}), (False, {"optimizer": "adamw", "lr": 1e-3}), (True, EVERY_OPTION)]
+    ("tuned", "train"),
+    [(True, {}), (False, {"optimizer": "adamw", "lr": 1e-3}), (True, EVERY_OPTION), (True, {"optimizer": "muon"})],
 )
 def test_a_step_that_overflows_is_skipped_and_lowers_the_scale(tuned, train):
     made, _ = learner("trades", Execution(CPU, tuned, torch.float16), train=train)

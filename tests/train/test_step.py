@@ -30,6 +30,7 @@ from robustc.train.step import Learner
         *((method, {}) for method in METHODS),
         ("trades", {"arch": "mobilenetv2", "threat": {"norm": "l2"}}),
         ("pgd_at", {"arch": "wrn-10-2", "attack": {"name": "n_fgsm"}, "train": {"optimizer": "adamw", "lr": 1e-3}}),
+        ("road", {"train": {"optimizer": "muon", "clip_grad_norm": 5}}),
     ],
 )
 def test_in_float64_the_tuned_path_learns_exactly_what_the_plain_one_does(method, keys):
