@@ -18,7 +18,7 @@ from robustc.attacks.search import Search, Victim
 from robustc.attacks.threat import threat_for
 from robustc.evaluation.eval_model import quick_logits
 
-SHORT = [kind if kind.endswith("fgsm") else f"{kind}-12" for kind in KINDS]
+SHORT = [kind if kind.endswith("fgsm") else f"{kind}-12" for kind in KINDS if kind != "patch"]  # it has no budget
 
 
 def attacked(name, model, threat, x, labels, classes=10, **victim):

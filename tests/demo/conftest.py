@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from functools import partial
 
 import pytest
 
@@ -19,9 +20,10 @@ def _serving(run, *words, stop=signal.SIGTERM, **environment):
         port = probe.getsockname()[1]
     command = [sys.executable, "-m", "robustc", "demo", str(run), "--port", str(port), *words]
     log = run.parent / f"demo-{port}.log"
+    heeding = partial(signal.signal, stop, signal.SIG_DFL)  # under nohup it would inherit deafness to a hang-up
     with (
         log.open("w") as file,
-        subprocess.Popen(command, stderr=file, cwd=run.parent, env=os.environ | environment) as server,
+        subprocess.Popen(command, stderr=file, cwd=run.parent, env=os.environ | environment, preexec_fn=heeding) as server,
     ):
         try:
             while "The demo is at" not in log.read_text():

@@ -39,6 +39,7 @@ def test_the_run_folder_and_the_loaded_student(train_once):
         ".jsonl",
         ".yaml",
         ".html",
+        ".md",
         ".safetensors",
         ".npz",
         "",

@@ -70,7 +70,7 @@ def test_settings_are_chosen_on_held_out_images_and_the_same_runs_then_meet_the_
     words, run = ["sweep", "quickstart_road", *BRIEF, "--set", "evaluate.limit=32"], Run(Path("s/road/seed-0"))
     words += ["--out", "s"]
     assert "32 held-out" in cli(*words, "--set", "evaluate.split=val").stdout
-    assert "32 held-out images" in run.page_file.read_text()
+    assert "32 held-out training images" in run.page_file.read_text()
     assert run.report()["clean"] == run.metrics()[-1]["val_clean"]
     held_out, written = run.report()["data"]["fingerprint"], run.weights_file.stat().st_mtime_ns
 

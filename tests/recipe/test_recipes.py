@@ -241,7 +241,7 @@ def test_a_file_named_like_a_shipped_recipe_extends_it_and_does_not_change_the_s
         ("extends: [a, b]", "one recipe"),
         ("extends: quikstart", "Did you mean 'quickstart'?"),
         ("extends: quickstart\ntrain: {epoch: 1}", "Did you mean 'epochs'?"),
-        ("extends: quickstart\ntrain: {label_smoothing: 0.1}", "starship has no labels"),
+        ("extends: cifar10_cpu\ntrain: {label_smoothing: 0.1}", "starship has no labels"),
         (CLEAN + "  igdm: 1", "train.igdm learns from a teacher"),
         (CLEAN.replace("pgd_at", "pgd_at, label_smoothing: 0.1"), "Did you mean 'train.label_smoothing'?"),
         (CLEAN.replace("pgd_at", "mart, gamma: 1"), "not an option of mart"),
