@@ -21,7 +21,7 @@ from robustc_export.bench_students import files_of, untrained
 from robustc_export.quiet import quietly
 from robustc_export.targets.litert import import_litert
 from robustc_export.targets.onnx import import_onnxruntime, session_options
-from robustc_export.targets.openvino import import_openvino
+from robustc_export.targets.openvino import openvino_core
 from robustc_export.timing import times_of
 
 
@@ -35,7 +35,7 @@ def by_onnxruntime(folder: Path, pixels: np.ndarray):
 
 
 def by_nncf(folder: Path, pixels: np.ndarray):
-    core = import_openvino().Core()
+    core = openvino_core()
     import nncf
 
     model = core.read_model(folder / "student.fp32.xml")

@@ -10,7 +10,7 @@ from robustc.files import cache_folder
 from robustc_export.targets.engine import cuda_driver, gpu_card
 from robustc_export.targets.litert import import_litert
 from robustc_export.targets.onnx import cuda_session, import_onnxruntime
-from robustc_export.targets.openvino import import_openvino
+from robustc_export.targets.openvino import import_openvino, openvino_core
 from robustc_export.targets.tensorrt_library import import_tensorrt, rtx_supports
 
 Finding = tuple[bool, str]
@@ -91,7 +91,7 @@ def _onnxruntime_cuda() -> Finding:
 
 def _openvino() -> Finding:
     ov = import_openvino()
-    devices = ov.Core().available_devices
+    devices = openvino_core().available_devices
     return "CPU" in devices, f"{ov.get_version().partition('-')[0]}: {', '.join(devices)}"
 
 

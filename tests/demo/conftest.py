@@ -23,7 +23,9 @@ def _serving(run, *words, stop=signal.SIGTERM, **environment):
     heeding = partial(signal.signal, stop, signal.SIG_DFL)  # under nohup it would inherit deafness to a hang-up
     with (
         log.open("w") as file,
-        subprocess.Popen(command, stderr=file, cwd=run.parent, env=os.environ | environment, preexec_fn=heeding) as server,
+        subprocess.Popen(
+            command, stderr=file, cwd=run.parent, env=os.environ | environment, preexec_fn=heeding
+        ) as server,
     ):
         try:
             while "The demo is at" not in log.read_text():

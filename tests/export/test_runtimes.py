@@ -97,6 +97,20 @@ def test_openvinos_telemetry_is_never_loaded():
     assert "openvino" in loaded and not any(name.startswith("openvino_telemetry") for name in loaded)
 
 
+def test_ctrl_c_still_works_after_openvino_files_are_closed(exported):
+    script = """
+import signal, sys, numpy, robustc
+signal.signal(signal.SIGINT, lambda *_: print("handled"))
+both = [robustc.Predictor(sys.argv[1]) for _ in range(2)]
+for each in both:
+    each.logits(numpy.zeros((1, 1, 28, 28), "float32"))
+del each, both[0], both[0]
+signal.raise_signal(signal.SIGINT)
+"""
+    command = [sys.executable, "-c", script, exported[0] / "student.fp32.xml"]
+    assert subprocess.run(command, capture_output=True, text=True, check=True).stdout == "handled\n"
+
+
 def test_a_naturally_trained_file_scores_near_zero_away_from_its_run(natural_run):
     robustc.export(natural_run, target=["openvino", "litert"], precision="int8", limit=4, max_drop=100)
     shutil.copytree(natural_run / "export", "far/away")

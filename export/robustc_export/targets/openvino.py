@@ -5,7 +5,7 @@ import io
 import sys
 import threading
 from collections.abc import Collection
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from xml.etree import ElementTree
@@ -92,7 +92,7 @@ def _model(path: Path) -> Any:
     if hashlib.sha256(weights).hexdigest() != _metadata(path).get(_WEIGHTS_HASH):
         raise InputError(f"{path} was not written with this {_weights(path).name}. Copy both, or export it again.")
     try:
-        return import_openvino().Core().read_model(model=path.read_bytes(), weights=weights)
+        return openvino_core().read_model(model=path.read_bytes(), weights=weights)
     except RuntimeError as error:
         raise InputError(f"{path} is not a whole OpenVINO file ({_cause(error)}). Export it again.") from None
 
@@ -130,7 +130,13 @@ def _request(model: Any) -> Any:
     # By itself it would compute in bf16 or fp16 on CPUs that have them, and the answers would depend on the CPU.
     settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": usable_cores(), "ENABLE_CPU_PINNING": False}
     settings["ENABLE_HYPER_THREADING"] = True  # a small virtual machine's two cores may be one
-    return import_openvino().Core().compile_model(model, "CPU", settings).create_infer_request()
+    return openvino_core().compile_model(model, "CPU", settings).create_infer_request()
+
+
+@cache
+def openvino_core() -> Any:
+    """One for the process. Each sets a stack for signals, and two freed out of order leave Ctrl-C to crash on it."""
+    return import_openvino().Core()
 
 
 def import_openvino() -> Any:
