@@ -18,7 +18,7 @@ def orthogonalised(matrices: Tensor) -> Tensor:
     """By Newton-Schulz iteration, on a stack of them."""
     if matrices.shape[1] > matrices.shape[2]:
         return orthogonalised(matrices.mT).mT
-    (a, b, c), x = _QUINTIC, normalize(matrices, dim=(1, 2))
+    (a, b, c), x = _QUINTIC, normalize(matrices.flatten(1)).view(matrices.shape)
     # Each iterate is a polynomial in the first Gram matrix times x, so only small matrices are multiplied.
     gram, identity = x @ x.mT, torch.eye(x.shape[1], dtype=x.dtype, device=x.device)
     # The Frobenius norm of the Gram matrix is a far tighter bound on the largest singular value.
