@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.autograd.graph import saved_tensors_hooks
 from torch.nn.functional import embedding_bag, pad
 
 from robustc.speed.strided_depthwise import is_ordinary
@@ -57,7 +58,7 @@ def convolve(x: Tensor, kernel: Tensor, bias: Tensor | None, transposed: bool = 
         into, out_of = _transforms(len(part), height, width, x.dtype)
         if transposed:
             into, out_of = out_of[::-1], into[::-1]
-        products = torch.bmm(_Product.apply(part.reshape(-1, inputs), *into).view(36, -1, inputs), kernel)
+        products = _multiplied(part.reshape(-1, inputs), into, kernel)
         results.append(_Product.apply(products.view(-1, outputs), *out_of))
     y = torch.cat(results) if len(results) > 1 else results[0]
     if bias is not None:
@@ -98,6 +99,19 @@ class _Product(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
         return _Product.apply(gradient, *context.backwards), None, None
+
+
+def _multiplied(pixels: Tensor, into: tuple[_Sparse, _Sparse], kernel: Tensor) -> Tensor:
+    """The tiles are over twice the size of the image, so the backward pass cuts them again and none are kept."""
+
+    def cut() -> Tensor:
+        return _Product.apply(pixels, *into).view(36, -1, pixels.shape[1])
+
+    address = (tiles := cut()).data_ptr()
+    with saved_tensors_hooks(
+        lambda saved: None if saved.data_ptr() == address else saved, lambda kept: cut() if kept is None else kept
+    ):
+        return torch.bmm(tiles, kernel)
 
 
 def _tiles_in(x: Tensor) -> int:
