@@ -1,4 +1,4 @@
-description: The most robust CIFAR-10 student at 8/255 that we can train in under an hour on two cores. It has no teacher.
+description: Our most robust CIFAR-10 student at 8/255 on a CPU, with no teacher. An hour and a half on one core.
 data: {source: cifar10, val_size: 500, shift: 0.0625}  # a longer shift slows so short a run
 threat: {norm: linf, eps: 8/255}
 student: {arch: wrn-16-2-swish, stem_stride: 2}
