@@ -13,15 +13,16 @@ import torch
 from pyautoattack import AutoAttack
 
 import robustc
+from fresh import forgetting_earlier_attacks
 from robustc.data.batches import as_pixels
 from robustc.evaluation.evaluate import images_for
 from robustc.runs import open_run
 
 
 def ours(run: str, name: str, limit: int) -> float:
-    """All of `robustc evaluate`, with its self-checks, diagnostics and report."""
+    """All of `robustc evaluate`, with its self-checks, diagnostics and report, and no attack kept from before."""
     which = {"suite": "full"} if name == "full" else {"attacks": [name]}
-    with tempfile.TemporaryDirectory() as out:
+    with tempfile.TemporaryDirectory() as out, forgetting_earlier_attacks():
         return robustc.evaluate(run, limit=limit, teacher="skip", device="cpu", out=out, **which)["robust"]
 
 

@@ -7,6 +7,7 @@ import argparse
 import tempfile
 
 import robustc
+from fresh import forgetting_earlier_attacks
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
@@ -15,7 +16,7 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     print("| Suite | Clean | Robust | Seconds | After each attack |\n|---|---|---|---|---|")
     for suite in ("quick", "screened", "standard"):
-        with tempfile.TemporaryDirectory() as out:
+        with tempfile.TemporaryDirectory() as out, forgetting_earlier_attacks():
             report = robustc.evaluate(arguments.run, suite=suite, limit=arguments.limit, teacher="skip", out=out)
         seconds = sum(attack["seconds"] for attack in report["attack_details"])
         print(f"| {suite} | {report['clean']} | {report['robust']} | {seconds:.0f} | {report['attacks']} |", flush=True)

@@ -5,9 +5,8 @@ python benchmarks/teacher_against_student.py runs/photos
 
 import argparse
 import statistics
-import timeit
-from collections.abc import Callable
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import torch
@@ -17,8 +16,9 @@ from robustc.data.batches import as_pixels
 from robustc.evaluation.evaluate import images_for
 from robustc.models.store import load_student, load_teacher
 from robustc.runs import open_run
+from robustc_export.timing import times_of
 
-TIMINGS, BATCH = 30, 16
+ROUNDS, BATCH = 10, 16
 
 
 @torch.inference_mode()
@@ -31,19 +31,21 @@ def main() -> None:
     parser.add_argument("run")
     run = open_run(parser.parse_args().run)
     card = run.manifest()
-    models: dict[str, tuple[Callable[[np.ndarray], np.ndarray], int]] = {}
+    runtimes, sizes = {}, {}
     for name, network in (("teacher", load_teacher(card.teacher, card.model)), ("student", load_student(run))):
-        models[name] = partial(eager, network.eval()), sum(each.nbytes for each in network.state_dict().values())
+        runtimes[name] = SimpleNamespace(logits=partial(eager, network.eval()))
+        sizes[name] = sum(each.nbytes for each in network.state_dict().values())
     for file in sorted(run.path.glob("export/*.onnx")):
         if not file.name.endswith(".trt.onnx"):
-            models[file.name] = robustc.Predictor(file, "cpu").logits, file.stat().st_size
+            runtimes[file.name], sizes[file.name] = robustc.Predictor(file, "cpu"), file.stat().st_size
     images = images_for(card, None, None)[1]
     pixels = as_pixels(torch.tensor(images.images)).contiguous().numpy()
+    latencies = map(statistics.median, times_of(list(runtimes.values()), pixels, 1, ROUNDS))
     print(f"| Model | MB | Median ms | Clean, of {len(images)} |\n|---|---|---|---|")
-    for name, (logits, size) in models.items():
-        said = np.concatenate([logits(pixels[start : start + BATCH]) for start in range(0, len(pixels), BATCH)])
-        seconds = statistics.median(timeit.repeat(partial(logits, pixels[:1]), repeat=TIMINGS, number=1))
-        print(f"| {name} | {size / 1e6:.1f} | {1e3 * seconds:.1f} | {np.mean(said.argmax(1) == images.labels):.1%} |")
+    for (name, runtime), seconds in zip(runtimes.items(), latencies, strict=True):
+        said = np.concatenate([runtime.logits(pixels[start : start + BATCH]) for start in range(0, len(pixels), BATCH)])
+        right = np.mean(said.argmax(1) == images.labels)
+        print(f"| {name} | {sizes[name] / 1e6:.1f} | {1e3 * seconds:.1f} | {right:.1%} |")
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import robustc
+from fresh import forgetting_earlier_attacks
 from helpers import eval_model_of
 from robustc.attacks.catalog import Attack
 from robustc.data.splits import Split
@@ -87,3 +88,11 @@ def test_export_takes_the_students_figure_from_its_evaluation(robust_run, made, 
     with pytest.raises(KeyboardInterrupt):
         robustc.export(robust_run, limit=16)
     assert "transfer-pgd" in made and "apgd-t-20x3" not in made
+
+
+def test_a_benchmark_makes_again_the_attacks_that_it_times(made):
+    evaluated("pgd-3")
+    made.clear()
+    with forgetting_earlier_attacks():
+        evaluated("pgd-3")
+    assert made == {"pgd-3"}
