@@ -68,6 +68,8 @@ def print_verdict(report: dict[str, Any]) -> None:
 
 
 def _print_figures(report: dict[str, Any]) -> None:
+    from robustc.evaluation.report import Figures
+
     role = "Model" if "origin" in report else "Student" if "student" in report else "File"
     teacher, rows = report.get("teacher"), [_row(role, report)]
     if fresh := report.get("without_duplicates"):
@@ -82,7 +84,7 @@ def _print_figures(report: dict[str, Any]) -> None:
     where += ", before resizing" * bool(report.get("before_resize"))
     patch = f"a patch of {100 * report.get('patch_size', 0):g}% of the area"
     threat = f"At {budget(report['norm'], report['eps'])}" + f" or with {patch}" * ("patch_size" in report)
-    only_a_patch = all(each["name"].startswith("patch") or each["self_check"] for each in report["attack_details"])
+    only_a_patch = Figures.model_validate(report).only_a_patch
     print(f"\n{f'With {patch}' if only_a_patch else threat}{where}: {attacks}.\n{TRIVIAL}")
     if "corruptions" in report:
         _print_corruptions(report)

@@ -75,6 +75,10 @@ class Figures(Record):
     def requested_attacks(self) -> list[str]:
         return [attack.name for attack in self.attack_details if not attack.self_check]
 
+    @property
+    def only_a_patch(self) -> bool:
+        return {name.partition("-")[0] for name in self.requested_attacks} == {"patch"}
+
 
 class TeacherFigures(Figures, Size):
     """`clean` is on `images`. The attacks cost more, and may have had fewer."""

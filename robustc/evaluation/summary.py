@@ -21,7 +21,7 @@ def attacks_name(figures: Figures) -> str:
 def threat_name(report: Report) -> str:
     within = budget(report.norm, report.eps) + " before resizing" * report.before_resize
     patch = f"a patch of {100 * (report.patch_size or 0):g}% of the area"
-    return patch if _only_a_patch(report) else f"{within} or {patch}" if report.patch_size else within
+    return patch if report.only_a_patch else f"{within} or {patch}" if report.patch_size else within
 
 
 def opening(report: Report) -> list[str]:
@@ -68,10 +68,6 @@ def not_measured(report: Report) -> list[str]:
     return [gap for gap, applies in gaps.items() if applies]
 
 
-def _only_a_patch(report: Report) -> bool:
-    return all(name.startswith("patch") for name in report.requested_attacks) and bool(report.patch_size)
-
-
 def _what_an_attacker_did(report: Report) -> str:
     what = "the stored photo" if report.before_resize else "the image"
     if norm_of(report.norm).per_pixel:
@@ -79,7 +75,7 @@ def _what_an_attacker_did(report: Report) -> str:
     else:
         within = f"changed {what} by a total length of up to {report.eps:.4g}, with pixels from 0 to 1,"
     patch = f"replaced a square covering {100 * (report.patch_size or 0):g}% of the image"
-    return patch if _only_a_patch(report) else f"{within}, or {patch}," if report.patch_size else within
+    return patch if report.only_a_patch else f"{within}, or {patch}," if report.patch_size else within
 
 
 def _beside_others(report: Report) -> str:

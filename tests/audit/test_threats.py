@@ -118,3 +118,5 @@ def test_the_report_says_where_the_student_is_no_better_and_keeps_its_headline(r
         "evaluate", robust_run, "--attack", "patch-2x1", "--corruptions", "--limit", 4, "--teacher", "skip"
     ).stdout
     assert "With a patch of 5%" in printed and "jpeg_compression" in printed
+    both = cli("evaluate", robust_run, "--attack", "patch-2x1,fgsm", "--limit", 4, "--teacher", "skip").stdout
+    assert " or with a patch of 5%" in both
