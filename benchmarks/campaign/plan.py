@@ -13,7 +13,7 @@ TESTS = Path(__file__).resolve().parents[2] / "tests"
 _STUDENT = ("student.arch=mobilenetv2", "attack.steps=3")
 _STATISTICS = ("covariance", "gram", "within", "head")
 RUNS = {
-    "teacher": ("teachers/resnet18", "method.name=pgd_at", "attack.name=n_fgsm", "train.lr=0.2"),
+    "teacher": ("cifar10_gpu",),
     "starship": ("papers/starship", *_STUDENT),
     "predictions": ("papers/starship", *_STUDENT, *(f"method.{term}_weight=0" for term in _STATISTICS)),
     "road": ("road_resnet18", *_STUDENT, "train.schedule=one_cycle", "train.lr=0.03"),
