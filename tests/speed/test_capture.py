@@ -39,9 +39,9 @@ def assert_same_learning(request):
     return check
 
 
-def learner(method, device=CUDA, dtype=None, **train):
+def learner(method, device=CUDA, dtype=None, attack=None, **train):
     keys = {"data": {"source": "-"}, "student": {"arch": "wrn-10-1"}, "method": {"name": method}}
-    recipe = check_keys(keys | {"attack": {"steps": 2}, "train": {"lr": 1e-3} | train})
+    recipe = check_keys(keys | {"attack": attack or {"steps": 2}, "train": {"lr": 1e-3} | train})
     teacher = network("wrn-10-1", width=0.5, seed=1) if recipe.method.uses_teacher or recipe.train.igdm else None
     natural = network("wrn-10-1", seed=2) if recipe.method.uses_natural_model else None
     student = network("timm/test_vit", patch_size=4) if method == "at_prm" else network("wrn-10-1")
@@ -74,6 +74,7 @@ def trained(made):
         pytest.param("trades", EVERY_OPTION | {"clip_grad_norm": 5, "micro_batch_size": 4}, id="every option"),
         pytest.param("road", {"optimizer": "adamw", "lr": 1e-4}, id="adamw"),
         pytest.param("pgd_at", {"optimizer": "muon"}, id="muon"),
+        pytest.param("pgd_at", {"attack": {"name": "n_fgsm", "warmup": 0.15}}, id="rising budget"),
         pytest.param("starship", {"dtype": torch.bfloat16}, id="bf16"),
         pytest.param("ada_starship", {"dtype": torch.float16, "clip_grad_norm": 5}, id="fp16"),
         pytest.param("pgd_at", {"dtype": torch.float16, "optimizer": "adamw", "lr": 1e-4}, id="fp16 adamw"),
