@@ -32,6 +32,8 @@ def theirs(run: str, name: str, limit: int) -> float:
     x = as_pixels(torch.tensor(images.images)).clone(memory_format=torch.contiguous_format)
     labels, threat = torch.tensor(images.labels), manifest.threat
     reference = AutoAttack(robustc.load(run), norm=threat.norm.capitalize(), eps=threat.eps, seed=0)
+    # It asks for nine target classes even where there are fewer, and then fails.
+    reference.apgd_targeted.n_target_classes = reference.fab.n_target_classes = min(len(manifest.classes) - 1, 9)
     if name != "full":
         reference.attacks_to_run = [name]  # with the standard suite's settings
     return round(100 * (reference.run_standard_evaluation(x, labels)[1] == labels).float().mean().item(), 2)
