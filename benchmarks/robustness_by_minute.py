@@ -8,7 +8,6 @@ with as many steps as fit and the whole schedule squeezed into them. Repeat the 
 """
 
 import argparse
-import json
 import statistics
 import time
 from collections.abc import Callable
@@ -30,7 +29,7 @@ from robustc.evaluation import plots
 from robustc.evaluation.eval_model import from_classifier
 from robustc.evaluation.request import read_request
 from robustc.evaluation.suite import figures, run_suite
-from robustc.files import write_text
+from robustc.files import read_json, write_json
 from robustc.hardware import pick_device
 from robustc.models.build import build
 from robustc.models.classifier import Classifier
@@ -88,13 +87,13 @@ def point(name: str, keys: list[str], job: Job, steps: int, options: argparse.Na
         model = load_student(open_run(run))
     request, images = read_request(job.new_manifest().threat, options.suite), job.data.test.first(options.limit)
     found = figures(run_suite(from_classifier(model, None, pick_device()), images, request, reuse=False), request)
-    return {"steps": steps, "clean": found.clean, "robust": found.robust, "trivial": found.trivial}
+    return {"clean": found.clean, "robust": found.robust, "trivial": found.trivial}
 
 
 def remembered(file: Path, measure: Callable[[], dict[str, Any]]) -> dict[str, Any]:
     if not file.exists():
-        write_text(file, json.dumps(measure()))
-    return json.loads(file.read_text())
+        write_json(file, measure())
+    return read_json(file, "Delete it to measure again.")
 
 
 def draw(points: dict[str, list[dict[str, Any]]], options: argparse.Namespace) -> bytes:
