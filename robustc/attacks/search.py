@@ -13,7 +13,7 @@ Logits = Callable[[Tensor], Tensor]  # pixels to logits
 Goal = Callable[[Tensor, Tensor], Tensor]  # (logits, labels) to one number per image, which the attack raises
 
 # Convolution libraries prepare a kernel for each batch size, so batches shrink in steps.
-_SHRINK_BY = 16
+_SHRINK_BY, _SMALL_BATCH, _SHRINK_SMALL_BY = 16, 32, 4
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,8 @@ class Search:
         )
 
         retired = self.fooled[self._rows]
-        size = -(-int((~retired).sum()) // _SHRINK_BY) * _SHRINK_BY
+        step = _SHRINK_BY if len(self.fooled) > _SMALL_BATCH else _SHRINK_SMALL_BY
+        size = -(-int((~retired).sum()) // step) * step
         if size < len(retired):
             keep = retired.byte().argsort(stable=True)[:size]
             self.x, self.labels, self.targets, self._rows = (

@@ -160,6 +160,17 @@ def test_each_attack_is_as_strong_as_autoattacks(train_once, name, norm, eps):
     assert ours >= theirs - (4 if "square" in name else 1)
 
 
+@pytest.mark.parametrize(("count", "fooled", "left"), [(16, 3, 16), (16, 9, 8), (8, 4, 4), (64, 15, 64), (64, 17, 48)])
+def test_fooled_images_leave_even_a_small_batch_of_photos(count, fooled, left):
+    model, x, labels, _ = linear_problem("linf", count=count)
+    wrong = torch.arange(count) < fooled
+    search = Search(Victim(model, model, model), threat_for("linf", 0.01), x, torch.where(wrong, 1 - labels, labels))
+    search.settle(x, wrong)
+    assert len(search.x) == left
+    assert all((search.x == image).flatten(1).all(1).any() for image in x[fooled:])
+    assert torch.equal(search.fooled, wrong)
+
+
 def test_attack_names():
     assert [(a.name, a.steps, a.rounds) for a in map(named_attack, ["PGD20", "pgd-50x5", "APGD_T", "fab"])] == [
         ("pgd-20", 20, 1),
