@@ -6,6 +6,6 @@ student: {arch: mobilenetv2, weights: timm, input_size: 112}
 method: {name: starship, label_share: 0.5, clean_pass: false, head_reaches_backbone: true, head_weight: 3}
 attack: {name: pgd, steps: 2, warmup: 0.3}
 train: {epochs: 6, epoch_steps: 250, batch_size: 32, optimizer: adamw, lr: auto, weight_decay: 0.05, schedule: cosine,
-        warmup: 0.1, clip_grad_norm: 1, keep: last}
+        warmup: 0.1, clip_grad_norm: 1, anchor: 0.3, keep: last}
 evaluate: {suite: quick, limit: 200}
 without_teacher: {method: {name: pgd_at}}

@@ -125,12 +125,13 @@ def network(arch="resnet18", size=16, classes=5, channels=3, seed=0, **shape):
     return model.eval()
 
 
-def learner(method, execution, arch="resnet18", dtype=torch.float32, **keys):
+def learner(method, execution, arch="resnet18", dtype=torch.float32, pretrained=False, **keys):
     defaults = {"data": {"source": "-"}, "student": {"arch": arch}, "method": {"name": method}, "attack": {"steps": 2}}
     recipe = check_keys(defaults | keys)
     teacher = network(width=0.25, seed=1).to(dtype) if recipe.method.uses_teacher or recipe.train.igdm else None
     natural = network(seed=2).to(dtype) if recipe.method.uses_natural_model else None
     student = network("timm/test_vit", patch_size=4) if method == "at_prm" else network(arch)
+    student.spec = student.spec.model_copy(update={"started_from": "some hash" if pretrained else None})
     made = Learner(recipe, student.to(dtype), teacher, LABELS, execution, natural)
     made.optimizer.set_rate(0.3)
     return made, teacher

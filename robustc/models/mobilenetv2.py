@@ -54,3 +54,7 @@ class MobileNetV2(nn.Module):
 
     def forward(self, x: Tensor) -> Output:
         return self.classifier(self.features(x))
+
+    def stage_ends(self) -> list[nn.Module]:
+        """The last block at each resolution."""
+        return [self.features[index] for index in (1, 3, 6, 13, 17)]

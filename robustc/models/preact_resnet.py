@@ -58,3 +58,6 @@ class PreActResNet(nn.Module):
     def forward(self, x: Tensor) -> Output:
         x = self.stages(self.conv1(x))
         return self.fc(x if self.bn is None else self.activation(self.bn(x)))
+
+    def stage_ends(self) -> list[nn.Module]:
+        return list(self.stages)

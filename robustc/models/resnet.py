@@ -45,3 +45,6 @@ class ResNet(nn.Module):
     def forward(self, x: Tensor) -> Output:
         x = self.maxpool(self.bn1(self.conv1(x)).relu_())
         return self.fc(self.layer4(self.layer3(self.layer2(self.layer1(x)))))
+
+    def stage_ends(self) -> list[nn.Module]:
+        return [self.layer1, self.layer2, self.layer3, self.layer4]

@@ -76,6 +76,11 @@ class TimmBackbone(nn.Module):
         head = self.model.get_classifier()
         return list(head) if isinstance(head, tuple) else [head]  # a distilled DeiT has two
 
+    def stage_ends(self) -> list[nn.Module]:
+        modules = dict(self.model.named_modules())
+        names = [stage.get("module") for stage in getattr(self.model, "feature_info", ())]
+        return [modules[name] for name in names if name in modules]
+
     def adapted(self, tensors: dict[str, Tensor], resample_patches: bool) -> dict[str, Tensor]:
         """Weights under today's timm names, with a ViT's embeddings resampled to this one's patches and size."""
         model = self.model

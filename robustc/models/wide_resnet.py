@@ -48,3 +48,7 @@ class WideResNet(nn.Module):
 
     def forward(self, x: Tensor) -> Output:
         return self.fc(self.activation(self.bn1(self.blocks(self.conv1(x)))))
+
+    def stage_ends(self) -> list[nn.Module]:
+        each = len(self.blocks) // 3
+        return list(self.blocks)[each - 1 :: each]

@@ -77,7 +77,9 @@ class Job:
                 "data": self.recipe.data.model_copy(update={"unlabelled": None}),
                 "teacher": None,
                 "method": NaturalOptions(name="natural"),
-                "train": self.recipe.train.model_copy(update={"grad_align": 0.0, "igdm": 0.0, "awp": 0.0}),
+                "train": self.recipe.train.model_copy(
+                    update=dict.fromkeys(("grad_align", "igdm", "anchor", "awp"), 0.0)
+                ),
                 "natural_twin": False,
             }
         )

@@ -13,7 +13,7 @@ _INCIDENTAL_KEYS = {
 _ADDED_LATER: dict[str, dict[str, Any]] = {
     "method": {"gram_centred": False, "clean_pass": True, "label_share": 0.0},
     "data": {"mixup": 0.0, "fit": "crop", "white_level": None, "group": None},
-    "train": {"epoch_steps": None, "lr_scale": 1.0},
+    "train": {"epoch_steps": None, "lr_scale": 1.0, "anchor": 0.0},
 }
 # Who the teacher is belongs to its own identity. How it is asked belongs to the student's.
 _USUAL_ASKING = {"ask": "auto", "views": 0}

@@ -355,11 +355,13 @@ class Train(Strict):
     clip_grad_norm: Positive | None = None
     """The longest gradient allowed."""
     label_smoothing: Annotated[Share, Field(lt=1)] = 0.0
-    """This and the next six are [options for any method](methods.md#options-for-any-method)."""
+    """This and the next seven are [options for any method](methods.md#options-for-any-method)."""
     grad_align: Weight = 0.0
     """GradAlign's weight."""
     igdm: Weight = 0.0
     """IGDM's final weight."""
+    anchor: Weight = 0.0
+    """The weight on a pretrained student's staying near its first feature maps."""
     awp: Share = 0.0
     """AWP's radius."""
     average: Annotated[str, one_of("none", "ema", "swa")] | None = None

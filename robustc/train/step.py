@@ -20,6 +20,7 @@ from robustc.models.classifier import Classifier, Net, Output, evaluating
 from robustc.recipe.schema import Recipe, Train
 from robustc.speed.capture import Graph
 from robustc.speed.fold import FrozenCopy
+from robustc.train.anchor import Anchor
 from robustc.train.execution import Execution
 from robustc.train.optim import Optimizer
 from robustc.train.weight_attack import at_worst_weights
@@ -44,16 +45,23 @@ def _once(net: Net) -> Net:
 class _WholeLoss(nn.Module):
     """All that learns, with the loss as its one forward pass, which is what DistributedDataParallel must wrap."""
 
-    def __init__(self, student: Classifier, method: Method, nets: Nets, options: Train, threat: Threat) -> None:
+    def __init__(
+        self, student: Classifier, method: Method, nets: Nets, options: Train, threat: Threat, anchor: Anchor | None
+    ) -> None:
         super().__init__()
         self.student, self.method, self.nets, self.options, self.threat = student, method, nets, options, threat
+        self.anchor = anchor
 
     def forward(self, batch: Batch, x_adv: Tensor) -> Loss:
         o, nets, labels = self.options, self.nets, batch.y
         nets = nets._replace(student=_once(nets.student), teacher=_once(nets.teacher) if nets.teacher else None)
         if o.label_smoothing:
             labels = (1 - o.label_smoothing) * labels + o.label_smoothing / labels.shape[1]
+        # First, since it must see the student's one pass over the attacked images.
+        drift = self.anchor.distance(batch.x, x_adv, nets.student) if self.anchor else None
         loss = self.method.loss(batch._replace(y=labels), x_adv, nets)
+        if drift is not None:
+            loss.terms["anchor"] = o.anchor * drift
         if o.grad_align:
             loss.terms["grad_align"] = o.grad_align * grad_align(batch, self.threat, nets)
         if o.igdm:
@@ -102,7 +110,8 @@ class Learner:
             teacher = None
         self._teacher, self._natural = (fixed(model) if model else None for model in (teacher, natural))
         live = self._nets(partial(execution.run, student))
-        self._own_loss = _WholeLoss(student, self.method, live, recipe.train, self.threat)
+        anchor = Anchor(student, execution) if recipe.train.anchor and student.spec.started_from else None
+        self._own_loss = _WholeLoss(student, self.method, live, recipe.train, self.threat, anchor)
         self._loss: nn.Module = self._own_loss
         self._statistics = [
             buffer for name, buffer in self._loss.named_buffers() if name.endswith(("running_mean", "running_var"))

@@ -45,6 +45,7 @@ def learner(method, device=CUDA, dtype=None, attack=None, **train):
     teacher = network("wrn-10-1", width=0.5, seed=1) if recipe.method.uses_teacher or recipe.train.igdm else None
     natural = network("wrn-10-1", seed=2) if recipe.method.uses_natural_model else None
     student = network("timm/test_vit", patch_size=4) if method == "at_prm" else network("wrn-10-1")
+    student.spec = student.spec.model_copy(update={"started_from": "some hash" if recipe.train.anchor else None})
     return Learner(recipe, student, teacher, LABELS, Execution(device, True, dtype), natural)
 
 
@@ -72,6 +73,7 @@ def trained(made):
     [
         *(pytest.param(method, {}, id=method) for method in METHODS),
         pytest.param("trades", EVERY_OPTION | {"clip_grad_norm": 5, "micro_batch_size": 4}, id="every option"),
+        pytest.param("starship", {"anchor": 0.3}, id="anchor"),
         pytest.param("road", {"optimizer": "adamw", "lr": 1e-4}, id="adamw"),
         pytest.param("pgd_at", {"optimizer": "muon"}, id="muon"),
         pytest.param("pgd_at", {"attack": {"name": "n_fgsm", "warmup": 0.15}}, id="rising budget"),

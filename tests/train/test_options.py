@@ -53,10 +53,10 @@ def test_awp_steps_from_the_weights_along_the_gradient_at_the_perturbed_ones(ela
 
 @pytest.mark.parametrize(("arch", "method"), [("mobilenetv2", "pgd_at"), ("resnet18", "at_prm"), ("resnet18", "road")])
 def test_all_of_them_together_learn_the_same_on_both_paths(arch, method):
-    train, states = EVERY_OPTION | {"lr": 0.01}, []
+    train, states = EVERY_OPTION | {"lr": 0.01, "anchor": 0.3}, []
     for tuned in (False, True):
-        made, _ = learner(method, Execution(CPU, tuned), arch, torch.float64, train=train)
-        assert {"grad_align", "igdm"} < take_steps(made).keys()
+        made, _ = learner(method, Execution(CPU, tuned), arch, torch.float64, pretrained=True, train=train)
+        assert {"grad_align", "igdm", "anchor"} < take_steps(made).keys()
         states.append(made.state())
     torch.testing.assert_close(*states, rtol=1e-4, atol=1e-5)
 
