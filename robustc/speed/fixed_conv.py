@@ -102,6 +102,8 @@ def fix_convolutions(model: nn.Module, lasting: bool = True) -> list[FixedConv2d
         if isinstance(conv, nn.Conv2d) and type(conv) in _SWAPPED and is_ordinary(conv):
             geometry = conv.stride[0], int(conv.padding[0]), conv.groups > 1
             swapped.append(FixedConv2d(conv.weight, conv.bias, *geometry, lasting))
+            # Its owner may read these, as XCiT reads the weight's type.
+            vars(swapped[-1]).update({key: getattr(conv, key) for key in ("weight", "bias", *conv.__constants__)})
             model.set_submodule(name, swapped[-1])
     for chain in model.modules():
         if type(chain) is nn.Sequential:

@@ -39,6 +39,7 @@ def assert_same_function(copy, model):
         ("timm/tf_mobilenetv3_small_075", 0),  # Conv2dSame
         ("timm/test_nfnet", 0),  # convolutions that standardise their weights
         ("timm/test_convnext", 0),
+        ("timm/edgenext_xx_small", 0),  # reads a convolution's weight from outside
     ],
 )
 def test_a_frozen_copy_equals_its_source_and_follows_it(arch, norms_left):
