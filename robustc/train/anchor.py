@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import mse_loss
 
 from robustc.models.classifier import Classifier, Net
@@ -23,31 +23,35 @@ _LEAST_VARIANCE = 1e-8
 class Anchor:
     def __init__(self, student: Classifier, execution: Execution) -> None:
         """The student must still hold its pretrained weights."""
-        self._student = student
         self._net: Net
         if execution.tuned:
             self._net = FrozenCopy(student, execution.dtype)
-            self._start = self._net.model
+            start = self._net.model
         else:
-            self._start = copy.deepcopy(student).eval().requires_grad_(False)
-            self._net = partial(execution.run, self._start)
+            start = copy.deepcopy(student).eval().requires_grad_(False)
+            self._net = partial(execution.run, start)
+        self._stages, self._start_stages = _late_stages(student), _late_stages(start)
 
     def distance(self, x: Tensor, x_adv: Tensor, student: Net) -> Tensor:
         """Each stage's error is a share of its variance, so that a weight means the same in every network."""
         with torch.no_grad():
-            goals = _late_maps(self._start, self._net, x)
-        pairs = zip(_late_maps(self._student, student, x_adv), goals, strict=True)
+            goals = _maps(self._start_stages, self._net, x)
+        pairs = zip(_maps(self._stages, student, x_adv), goals, strict=True)
         return sum(
             (mse_loss(maps, goal) / goal.var().clamp_min(_LEAST_VARIANCE) for maps, goal in pairs), x.new_zeros(())
         )
 
 
-def _late_maps(model: Classifier, net: Net, x: Tensor) -> list[Tensor]:
-    """`net` runs `model`. The hooks last for one pass, so no copy of the model inherits them."""
+def _late_stages(model: Classifier) -> list[nn.Module]:
     backbone: Any = model.backbone
+    return backbone.stage_ends()[-2:]
+
+
+def _maps(stages: list[nn.Module], net: Net, x: Tensor) -> list[Tensor]:
+    """`net` runs the `stages`. The hooks last for one pass, so no copy of the model inherits them."""
     outputs: list[Any] = []
     with ExitStack() as hooks:
-        for stage in backbone.stage_ends()[-2:]:
+        for stage in stages:
             hooks.enter_context(stage.register_forward_hook(lambda _, __, output: outputs.append(output)))
         net(x)
     return [output.to(x.dtype) for output in outputs if isinstance(output, Tensor)]
