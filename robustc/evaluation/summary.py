@@ -33,6 +33,7 @@ def opening(report: Report) -> list[str]:
         f"It got {percent(report.clean)} of them right as they are (its clean accuracy), and {percent(report.robust)} "
         "right under every attack that was tried (its robust accuracy).",
         _beside_others(report),
+        *_doubts(report),
     ]
 
 
@@ -89,3 +90,14 @@ def _beside_others(report: Report) -> str:
             f"Its teacher, an ordinary model, gets {percent(teacher.clean)} and {percent(teacher.robust)}; {guessing}."
         )
     return f"For comparison, {guessing}; no ordinary model was measured beside this one."
+
+
+def _doubts(report: Report) -> list[str]:
+    """A model that is no better than guessing at all draws a warning instead."""
+    low, high = report.robust_interval
+    if report.trivial is None or not low <= report.trivial < report.robust:
+        return []
+    return [
+        "The model's lead over guessing may be chance: with so few images, its true robust accuracy could be "
+        f"from {percent(low)} to {percent(high)}."
+    ]

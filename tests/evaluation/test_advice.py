@@ -1,6 +1,7 @@
 """The trivial accuracy and the teacher's row, on a model whose robustness is known exactly."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,9 +9,11 @@ import torch
 
 from helpers import eval_model_of
 from robustc.data.splits import Split
+from robustc.evaluation.measure import build_report
 from robustc.evaluation.report import Size
 from robustc.evaluation.request import read_request
 from robustc.evaluation.suite import figures, run_suite
+from robustc.evaluation.summary import opening
 from robustc.evaluation.teacher import measure_teacher
 from robustc.evaluation.trivial import advise
 from robustc.manifest import ThreatRecord
@@ -51,6 +54,15 @@ def test_a_model_no_better_than_guessing_is_told_the_budget_at_which_it_is(dista
     assert (measured.robust, measured.trivial) == (robust, 60)
     assert advice.eps == (levels and pytest.approx(levels / 255))
     assert words in advice.warnings[0] if words else not advice.warnings
+
+
+@pytest.mark.parametrize(("robust", "doubted"), [(60, False), (61, True), (69, True), (70, False)])
+def test_the_opening_says_when_a_lead_over_guessing_is_within_the_interval(robust, doubted):
+    """Guessing gets 60 of 100. Wilson's interval starts at 59.4% for 69, and at 60.4% for 70."""
+    evaluation = evaluated(flat_images([20] * robust + [1] * (100 - robust)))
+    card = SimpleNamespace(name="grey", method="none", classes=["dark", "bright"], weights_sha256=None)
+    report = build_report(evaluation, REQUEST, card, "grey", "flat")
+    assert ("may be chance" in " ".join(opening(report))) == doubted
 
 
 def test_images_of_one_class_draw_no_advice():
