@@ -29,6 +29,8 @@ TRIALS = {
     "recipe": [],
     "sure-photos": ["data.unlabelled={out}/sure"],
     "road": ["method={{name: road}}"],
+    "more-steps": ["train.epochs=4"],
+    "more-pixels": ["student.input_size=112"],
     "resnet18": ["student.arch=resnet18"],
     "resnet18-torchvision": ["student.arch=resnet18", "student.weights=hf:timm/resnet18.tv_in1k"],
 }
