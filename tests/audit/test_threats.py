@@ -111,8 +111,9 @@ def test_the_report_says_where_the_student_is_no_better_and_keeps_its_headline(r
     assert report["corruptions"]["contrast"]["5"] < report["corruptions"]["contrast"]["1"]
     theirs, page = report["baseline"]["corruptions"], Path(report["page"]).read_text()
     worse = [name for name, row in theirs.items() if sum(row.values()) >= sum(report["corruptions"][name].values())]
-    assert worse and [name for name in report["baseline"]["no_better_under"] if name != "patch"] == worse
-    assert "no better than the ordinary model under" in page and page.count('class="pictured"><img') == 10
+    assert [name for name in report["baseline"]["no_better_under"] if name != "patch"] == worse
+    verdict = "no better than" if report["baseline"]["no_better_under"] else "more accurate than"
+    assert f"{verdict} the ordinary model under" in page and page.count('class="pictured"><img') == 10
     assert "a square covering 20%" in page and "Attacked images" in page
     printed = cli(
         "evaluate", robust_run, "--attack", "patch-2x1", "--corruptions", "--limit", 4, "--teacher", "skip"
@@ -120,3 +121,12 @@ def test_the_report_says_where_the_student_is_no_better_and_keeps_its_headline(r
     assert "With a patch of 5%" in printed and "jpeg_compression" in printed
     both = cli("evaluate", robust_run, "--attack", "patch-2x1,fgsm", "--limit", 4, "--teacher", "skip").stdout
     assert " or with a patch of 5%" in both
+
+
+@pytest.mark.slow
+def test_a_student_is_no_better_than_itself_under_any_threat(robust_run):
+    # Which of two trained models wins depends on the CPU. A tie does not.
+    keys = {"attacks": "patch-2x1", "corruptions": True, "limit": 8, "teacher": "skip"}
+    report = robustc.evaluate(robust_run, baseline=robust_run, **keys)
+    assert report["baseline"]["no_better_under"] == ["patch", *CORRUPTIONS]
+    assert "no better than the baseline under: Patch, " in Path(report["page"]).read_text()
