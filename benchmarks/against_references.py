@@ -64,7 +64,7 @@ def corruptions(options: argparse.Namespace, x: torch.Tensor, labels: torch.Tens
 
     levels = (x * 255).round().byte().permute(0, 2, 3, 1).numpy()
     print("| Corruption | Largest difference, in levels | Our mean change over theirs |\n|---|---|---|")
-    for name in CORRUPTIONS:
+    for name in (name for name, each in CORRUPTIONS.items() if each.published):
         differences, ratios = [], []
         for severity in SEVERITIES:
             ours = (corrupted(x, name, severity) * 255).permute(0, 2, 3, 1).numpy()

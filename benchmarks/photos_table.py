@@ -1,9 +1,9 @@
-"""The table in docs/photos.md: the `photos` recipe on three sets of photos, with and without its teacher.
+"""The table in docs/photos.md: the `photos` recipe on four sets of photos, with and without its teacher.
 
 python benchmarks/photos_table.py PHOTOS                     # every row; repeat the command to go on after a stop
 python benchmarks/photos_table.py PHOTOS --only insects --set train.epochs=3
 
-PHOTOS holds flowers/, waste/ and insects/, each with train/, val/ and test/, and flowers-unlabelled/ and
+PHOTOS holds fruit/, flowers/, waste/ and insects/, each with train/, val/ and test/, and flowers-unlabelled/ and
 waste-unlabelled/. The rows of one set share the teacher's cached answers, so only the first pays for them.
 """
 
@@ -13,10 +13,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 import robustc
-from robustc.recipe.load import load_recipe
 from robustc.runs import Run
 
-STEPS_WITHOUT_TEACHER = 1.25  # times as many, which more than makes up for the teacher's time
+EPOCHS_WITHOUT_TEACHER = 10  # more than make up for the time of the teacher and the unlabelled photos
 
 
 class Row(NamedTuple):
@@ -28,6 +27,7 @@ class Row(NamedTuple):
 
 
 ROWS = {
+    "fruit": Row("fruit"),
     "flowers-unlabelled": Row("flowers", unlabelled=True, seeds=3),
     "flowers-no-teacher": Row("flowers", teacher=False, seeds=3),
     "flowers": Row("flowers"),
@@ -44,8 +44,7 @@ def settings(row: Row, root: Path, changes: list[str]) -> list[str]:
     if row.unlabelled:
         keys.append(f"data.unlabelled={root / row.photos}-unlabelled")
     if not row.teacher:
-        steps = load_recipe("photos", keys).recipe.train.epoch_steps
-        keys += ["teacher=null", f"train.epoch_steps={round(STEPS_WITHOUT_TEACHER * steps)}"]
+        keys += ["teacher=null", f"train.epochs={EPOCHS_WITHOUT_TEACHER}"]
     return keys
 
 

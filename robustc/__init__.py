@@ -29,12 +29,19 @@ __all__ = [
     "distill",
     "evaluate",
     "export",
+    "frontier",
     "load",
     "predict",
     "sweep",
 ]
 
 _Path = str | os.PathLike[str]
+
+
+def _on_cpu(device: str) -> bool:
+    from robustc.hardware import pick_device
+
+    return device.lower() == "cpu" or (device.lower() == "auto" and pick_device().type == "cpu")
 
 
 @_takes.checked()
@@ -66,7 +73,7 @@ def distill(
     """
     from robustc.recipe.load import load_recipe
 
-    loaded = load_recipe(recipe, overrides)  # a bad recipe is refused before torch is imported
+    loaded = load_recipe(recipe, overrides, _on_cpu)  # a bad recipe is refused before torch is imported
     from robustc.pipeline import run
 
     return run.distill(loaded, out, resume, dry_run, extend)
@@ -85,12 +92,36 @@ def sweep(
     from robustc.recipe.locate import absolute, find_recipe
     from robustc.recipe.sweep import sweep_recipes
 
-    recipes = sweep_recipes(recipe, [methods] if isinstance(methods, str) else methods, seeds, overrides)
+    recipes = sweep_recipes(recipe, [methods] if isinstance(methods, str) else methods, seeds, overrides, _on_cpu)
     folder = absolute(out or f"runs/{find_recipe(recipe).stem}-sweep")
     from robustc.evaluation.compare import compare_runs
     from robustc.pipeline.sweep import run_sweep
 
     return compare_runs(run_sweep(recipes, folder), folder / "comparison.png", may_be_empty=True)
+
+
+@_takes.checked(recipe=_takes.PATH | _takes.MAPPING)
+def frontier(
+    recipe: _Path | Mapping[str, Any],
+    overrides: Mapping[str, Any] | Iterable[str] | None = None,
+    out: _Path | None = None,
+    *,
+    budgets: str | Sequence[float | str] | None = None,
+) -> dict[str, Any]:
+    """Train a student for each budget, each going on from the last, and write a page that says which to export.
+
+    `budgets` is like `"0,1/255,2/255,4/255"`, which is the default for `linf`. Repeat the call to go on after a stop.
+    """
+    from robustc.recipe.budgets import read_budgets
+    from robustc.recipe.load import load_recipe
+    from robustc.recipe.locate import absolute
+
+    loaded = load_recipe(recipe, overrides, _on_cpu)
+    wanted, folder = read_budgets(budgets, loaded.recipe.threat), absolute(out or f"runs/{loaded.name}-frontier")
+    from robustc.evaluation.frontier import write_frontier
+    from robustc.pipeline.frontier import train_frontier
+
+    return write_frontier(train_frontier(loaded, wanted, folder), folder)
 
 
 @_takes.checked()

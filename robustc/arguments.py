@@ -55,6 +55,7 @@ _BY_NAME = {
     **dict.fromkeys(("seeds", "seed", "limit", "batch_size", "image_size"), WHOLE),
     **dict.fromkeys(("max_drop", "min_clean", "min_robust", "patch_size", "crop"), NUMBER),
     "eps": NUMBER | TEXT,
+    "budgets": TEXT | list_of(NUMBER | TEXT),
     "overrides": MAPPING | TEXTS,
 }
 

@@ -7,7 +7,14 @@ from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, model
 FORMAT = 1
 # How a run lists, reads, splits and shrinks its images. It keeps the rules that it began with; docs/data.md has both.
 FIRST_RULES, RULES = 1, 2
-_ADDED_LATER = {"definition": None, "antialias": False, "fit": "crop", "white_level": None, "graph": None}
+_ADDED_LATER = {
+    "definition": None,
+    "antialias": False,
+    "fit": "crop",
+    "white_level": None,
+    "graph": None,
+    "levels": False,
+}
 
 
 class Record(BaseModel):
@@ -44,6 +51,7 @@ class ModelSpec(Record):
     fit: str = "crop"  # how an image becomes a square
     white_level: float | None = None  # of images with over 8 bits
     graph: str | None = None  # the ONNX file that a teacher is
+    levels: bool = False  # after any resize, each channel is stretched to run from 0 to 1
 
     @property
     def built_by_timm(self) -> bool:
@@ -93,6 +101,13 @@ class ModelCard(Record):
     weights_sha256: str | None = None
 
 
+class Choice(Record):
+    """What a recipe's `auto` became."""
+
+    value: bool | int | float
+    reason: str
+
+
 class Manifest(ModelCard):
     status: Literal["running", "interrupted", "failed", "finished"]
     teacher: TeacherRecord | None = None
@@ -103,3 +118,4 @@ class Manifest(ModelCard):
     training_seconds: float | None = None
     finished_at: str | None = None
     warnings: list[str] = []
+    chosen: dict[str, Choice] = {}  # by key

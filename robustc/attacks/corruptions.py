@@ -1,6 +1,6 @@
 """Common corruptions at five severities (Hendrycks and Dietterich, "Benchmarking Neural Network Robustness", 2019).
 
-The strengths are those of ImageNet-C or, for thumbnails, of CIFAR-10-C.
+The strengths are those of ImageNet-C or, for thumbnails, of CIFAR-10-C. Darkness and colour casts are our own.
 """
 
 import io
@@ -13,6 +13,8 @@ import torch
 from PIL import Image
 from torch import Tensor
 from torch.nn.functional import conv2d, pad
+
+from robustc.attacks.light import COOL, WARM, in_whole_levels, tinted
 
 SEVERITIES = (1, 2, 3, 4, 5)
 LARGEST_THUMBNAIL = 64
@@ -104,8 +106,10 @@ class Corruption(NamedTuple):
     apply: Callable[[Tensor, Any], Tensor]
     photos: tuple[Any, ...]
     thumbnails: tuple[Any, ...]
+    published: bool = True
 
 
+_DIMMING, _CASTS = (1 / 2, 1 / 3, 1 / 4, 1 / 6, 1 / 8), (0.5, 1, 1.5, 2, 3)
 CORRUPTIONS = {
     "gaussian_noise": Corruption(
         "Gaussian noise", _gaussian_noise, (0.08, 0.12, 0.18, 0.26, 0.38), (0.04, 0.06, 0.08, 0.09, 0.1)
@@ -131,11 +135,13 @@ CORRUPTIONS = {
     "contrast": Corruption("Low contrast", _contrast, (0.4, 0.3, 0.2, 0.1, 0.05), (0.75, 0.5, 0.4, 0.3, 0.15)),
     "pixelate": Corruption("Pixelation", _pixelate, (0.6, 0.5, 0.4, 0.3, 0.25), (0.95, 0.9, 0.85, 0.75, 0.65)),
     "jpeg_compression": Corruption("JPEG", _jpeg_compression, (25, 18, 15, 10, 7), (80, 65, 58, 50, 40)),
+    "darkness": Corruption("Darkness", torch.mul, _DIMMING, _DIMMING, published=False),
+    "warm_cast": Corruption("Warm cast", lambda x, by: tinted(x, WARM, by), _CASTS, _CASTS, published=False),
+    "cool_cast": Corruption("Cool cast", lambda x, by: tinted(x, COOL, by), _CASTS, _CASTS, published=False),
 }
 
 
 def corrupted(x: Tensor, name: str, severity: int) -> Tensor:
-    """In whole levels, as a camera would give them."""
     corruption = CORRUPTIONS[name]
     strengths = corruption.thumbnails if min(x.shape[2:]) <= LARGEST_THUMBNAIL else corruption.photos
-    return (corruption.apply(x, strengths[severity - 1]).clamp(0, 1) * 255).round() / 255
+    return in_whole_levels(corruption.apply(x, strengths[severity - 1]))

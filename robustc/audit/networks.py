@@ -46,12 +46,14 @@ def open_named_network(name: str, hints: Hints, device: torch.device) -> Foreign
     )
     sized = bool(stated_size or spec.built_by_timm)
     size = own.image_size if own else spec.input_size
+    # Normalisation is left to the caller, who may have to try several, unless it must come after the model's levelling.
+    bare = {"mean": [0.0] * len(spec.mean), "std": [1.0] * len(spec.mean)}
     preprocessing = Preprocessing(
         size=size if sized else None,
         sides=(size, size) if sized else None,
         channels=len(spec.mean),
-        mean=spec.mean,
-        std=spec.std,
+        mean=bare["mean"] if spec.levels else spec.mean,
+        std=bare["std"] if spec.levels else spec.std,
         states_normalisation=bool(traits.states_normalisation or not Path(location).exists()),
         **({"fit": own.fit} if own else _resizing(weights, spec)),
     )
@@ -60,10 +62,8 @@ def open_named_network(name: str, hints: Hints, device: torch.device) -> Foreign
             f"{name} has no last layer that gives classes, so there is nothing to fool. "
             f"It can still teach: robustc distill photos --set teacher.arch={arch}"
         )
-    # Normalisation is left to the caller, who may have to try several.
-    bare = {"mean": [0.0] * len(spec.mean), "std": [1.0] * len(spec.mean), "channels": len(spec.mean)}
-    sizes = {"image_size": size, "antialias": bool(own and own.antialias)}
-    model = build(spec.model_copy(update=bare | sizes | {"class_count": outputs}))
+    sizes = {"channels": len(spec.mean), "image_size": size, "antialias": bool(own and own.antialias)}
+    model = build(spec.model_copy(update=({} if spec.levels else bare) | sizes | {"class_count": outputs}))
     weights.load_into(model, list(range(outputs)))
     model, sha256 = model.to(device).eval().requires_grad_(False), file_hash(weights.path)
     return Foreign(

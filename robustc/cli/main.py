@@ -11,7 +11,21 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 
 import robustc
-from robustc.cli import bench, compare, data, demo, distill, doctor, evaluate, export, predict, recipes, sweep, weights
+from robustc.cli import (
+    bench,
+    compare,
+    data,
+    demo,
+    distill,
+    doctor,
+    evaluate,
+    export,
+    frontier,
+    predict,
+    recipes,
+    sweep,
+    weights,
+)
 from robustc.console import logger, say
 from robustc.errors import RobustcError
 from robustc.train.interrupts import stop_like_ctrl_c
@@ -94,6 +108,7 @@ _COMMANDS = (
     predict.predict,
     demo.demo,
     compare.compare,
+    frontier.frontier,
     sweep.sweep,
     weights.weights,
     doctor.doctor,

@@ -86,6 +86,8 @@ def _print_figures(report: dict[str, Any]) -> None:
     threat = f"At {budget(report['norm'], report['eps'])}" + f" or with {patch}" * ("patch_size" in report)
     only_a_patch = Figures.model_validate(report).only_a_patch
     print(f"\n{f'With {patch}' if only_a_patch else threat}{where}: {attacks}.\n{TRIVIAL}")
+    if light := report.get("light"):
+        print(f"Clean, in other light: {', '.join(f'{name} {percent(right)}' for name, right in light.items())}.")
     if "corruptions" in report:
         _print_corruptions(report)
     if teacher and teacher["images"] < report["images"] and "student_clean" in teacher:
@@ -106,7 +108,7 @@ def _print_corruptions(report: dict[str, Any]) -> None:
     ]
     print()
     headings = ["Corruption", "Severity 1", *"2345", "Mean", "Baseline"][: 6 + len(models)]
-    print_table(headings, [*rows, ["all", *[""] * 5, *(percent(each["corrupted"]) for each in models)]])
+    print_table(headings, [*rows, ["published ten", *[""] * 5, *(percent(each["corrupted"]) for each in models)]])
 
 
 def _row(role: str, figures: dict[str, Any]) -> list[str]:

@@ -8,6 +8,8 @@ from torch import Tensor
 from torch.nn import functional
 
 _MOST_STRETCH = 4 / 3
+_MOST_STOPS, _MOST_CONTRAST, _MOST_TINT = 1.2, 0.7, 0.1  # as powers of 2
+_MOST_HAZE, _RELIT_SHARE = 0.2, 1 / 6  # that share of the images get each kind of change
 
 
 def shift_and_flip(images: Tensor, most: int, flip: bool) -> Tensor:
@@ -34,6 +36,22 @@ def resized_crop(x: Tensor, least_area: float, flip: bool) -> Tensor:
     maps = torch.stack([width, zero, across, zero, height, down], 1).view(-1, 2, 3)
     grid = functional.affine_grid(maps, list(x.shape), align_corners=False)
     return functional.grid_sample(x, grid, padding_mode="border", align_corners=False).clamp_(0, 1)
+
+
+def relit(x: Tensor) -> Tensor:
+    """Some of the NCHW images in other light, for a network that levels its input.
+
+    Levelling undoes a change that treats dark and bright pixels alike, so these are the changes that it cannot undo:
+    exposure that burns out the highlights, curves of contrast and white balance, and haze of the image's own colour.
+    """
+    chosen, strength, *tints = torch.rand(2 + x.shape[1], len(x), 1, 1, 1, dtype=x.dtype, device=x.device)
+    burnt, curved, hazy = ((chosen // _RELIT_SHARE) == kind for kind in range(3))
+    curve = _MOST_CONTRAST * (2 * strength - 1) + _MOST_TINT * (2 * torch.cat(tints, 1) - 1)
+    colour = x.mean((2, 3), keepdim=True)
+    haze = hazy * (strength * (colour - colour.amin(1, keepdim=True))).clamp(max=_MOST_HAZE)
+    return (
+        torch.addcmul(haze, x, 2 ** (burnt * _MOST_STOPS * strength) - haze).clamp_(max=1).pow_(2 ** (curved * curve))
+    )
 
 
 def cut_mix(x: Tensor, share: float) -> Tensor:

@@ -100,7 +100,7 @@ class TrainingBatches:
         """`batch_size` is shared between `ranks` processes, and this one gets its own part."""
         self.rank, self.ranks = rank, ranks
         size = train.images.shape[1]
-        self.shift, self.flip = round(options.shift * size), options.flip
+        self.shift, self.flip = round(options.shift * size), bool(options.flip)
         usual = _PHOTO_CROP if options.fit == "crop" else _CROP_THAT_SPARES_EDGES
         self.crop = options.crop or (usual if size > _LARGEST_THUMBNAIL else 1.0)
         epoch, share = pass_and_share(train, other, options)

@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 from robustc.attacks.corruptions import CORRUPTIONS
 from robustc.data.images import Reading
 from robustc.data.splits import Split
-from robustc.evaluation.corrupted import mean_of, under_corruptions
+from robustc.evaluation.corrupted import in_other_light, mean_of, under_corruptions
 from robustc.evaluation.eval_model import EvalModel
 from robustc.evaluation.report import BaselineFigures, Report
 from robustc.evaluation.request import Request
@@ -47,6 +47,7 @@ def measure_baseline(other: Contender, report: Report, request: Request) -> Base
         **dict(figures(evaluation, request)),
         name=other.name,
         ordinary=other.ordinary or (request.patch is None and is_ordinary(evaluation)),
+        light=in_other_light(other.model, other.images, "baseline: "),
         no_better_under=[],
     )
     if report.robust <= measured.robust:

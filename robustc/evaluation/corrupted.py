@@ -1,10 +1,14 @@
-"""Accuracy under each common corruption."""
+"""Accuracy with no attacker: in other light, and under each common corruption."""
 
 import statistics
+from collections.abc import Callable
+from functools import partial
 
 import torch
+from torch import Tensor
 
 from robustc.attacks.corruptions import CORRUPTIONS, SEVERITIES, corrupted
+from robustc.attacks.light import LIGHTS, in_light
 from robustc.attacks.search import predicted
 from robustc.console import progress
 from robustc.data.batches import in_order
@@ -16,22 +20,34 @@ from robustc.hardware import reseed
 Accuracies = dict[str, dict[str, float]]  # by name and severity
 
 
-@torch.no_grad()
+def in_other_light(model: EvalModel, images: Split, label: str = "") -> dict[str, float]:
+    with progress(f"{label}other light", len(LIGHTS) * len(images)) as advance:
+        return {name: _accuracy(model, images, partial(in_light, name=name), advance) for name in LIGHTS}
+
+
 def under_corruptions(model: EvalModel, images: Split, seed: int, label: str = "") -> Accuracies:
     accuracies: Accuracies = {name: {} for name in CORRUPTIONS}
     with progress(f"{label}corruptions", len(CORRUPTIONS) * len(SEVERITIES) * len(images)) as advance:
         for name in CORRUPTIONS:
             for severity in SEVERITIES:
                 reseed(model.device, seed, severity)
-                right = 0
-                for x, labels, _ in in_order(images, model.batch_size, model.device):
-                    right += int((predicted(model.victim.query(corrupted(x, name, severity))) == labels).sum())
-                    advance(len(x))
-                accuracies[name][str(severity)] = share(right, len(images))
+                change = partial(corrupted, name=name, severity=severity)
+                accuracies[name][str(severity)] = _accuracy(model, images, change, advance)
     return accuracies
 
 
 def mean_of(accuracies: Accuracies, name: str | None = None) -> float:
-    """Over the severities of one corruption, or of all."""
-    rows = [accuracies[name]] if name else accuracies.values()
-    return round(statistics.mean(accuracy for row in rows for accuracy in row.values()), 2)
+    """Over the severities of one corruption, or of all the published ones."""
+    names = [name] if name else [each for each in accuracies if CORRUPTIONS[each].published]
+    return round(statistics.mean(accuracy for each in names for accuracy in accuracies[each].values()), 2)
+
+
+@torch.no_grad()
+def _accuracy(
+    model: EvalModel, images: Split, change: Callable[[Tensor], Tensor], advance: Callable[[int], None]
+) -> float:
+    right = 0
+    for x, labels, _ in in_order(images, model.batch_size, model.device):
+        right += int((predicted(model.victim.query(change(x))) == labels).sum())
+        advance(len(x))
+    return share(right, len(images))

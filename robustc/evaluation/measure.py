@@ -8,7 +8,7 @@ import numpy as np
 
 from robustc.data.splits import Split
 from robustc.evaluation.baseline import Contender, measure_baseline
-from robustc.evaluation.corrupted import mean_of, under_corruptions
+from robustc.evaluation.corrupted import in_other_light, mean_of, under_corruptions
 from robustc.evaluation.diagnostics import diagnose
 from robustc.evaluation.report import Report, ScoredData, WithoutDuplicates
 from robustc.evaluation.request import Request
@@ -51,6 +51,7 @@ def build_report(
         data=ScoredData(source=source, fingerprint=images.fingerprint, originals=originals_key(images)),
         beats_trivial_at=advice.eps,
         warnings=[*advice.warnings, *warnings_about(evaluation, request, trained)],
+        light=in_other_light(evaluation.model, images),
         diagnostics=diagnose(evaluation, card.classes),
         device=describe(evaluation.model.device),
         robustc=version("robustc"),

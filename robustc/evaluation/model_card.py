@@ -7,6 +7,7 @@ import jinja2
 import yaml
 
 from robustc.attacks.corruptions import CORRUPTIONS
+from robustc.attacks.light import LIGHTS
 from robustc.console import budget, compact, percent, printable
 from robustc.evaluation import summary
 from robustc.evaluation.corrupted import mean_of
@@ -37,6 +38,7 @@ def render_card(report: Report, run: Run | None) -> str:
         title=run.path.name if run else report.name,
         classes=report.diagnostics.classes[:_MOST_CLASSES],
         corruptions=CORRUPTIONS,
+        lights=LIGHTS,
         mean_of=mean_of,
         origins=origins_of(run) if run else [report.origin] * bool(report.origin),
         hashes={file.relative_to(run.path).as_posix(): file_hash(file) for file in files if file.is_file()}

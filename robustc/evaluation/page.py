@@ -6,6 +6,7 @@ from typing import Any
 import jinja2
 
 from robustc.attacks.corruptions import CORRUPTIONS
+from robustc.attacks.light import LIGHTS
 from robustc.console import budget, compact, percent, warn
 from robustc.errors import InputError
 from robustc.evaluation import plots, summary
@@ -34,11 +35,13 @@ def render_page(report: Report, pictures: dict[str, Any], run: Run | None) -> st
         summary=summary,
         budget=budget,
         corruptions=CORRUPTIONS,
+        lights=LIGHTS,
         shown_severity=SHOWN_SEVERITY,
         mean_of=mean_of,
         title=report.name if report.origin else Path(report.model).name,
         plots={name: data_uri(plots.render(axes), "image/svg+xml") for name, axes in figures.items()},
         pictures=pictures,
+        chosen=run.manifest().chosen if run else {},
         weakest=sorted(diagnostics.per_class, key=lambda row: row.robust)[:_MOST_CLASS_ROWS],
         confusion={name: _confusion(pairs, diagnostics.classes) for name, pairs in diagnostics.confusion.items()},
         export=read_export_table(run, say_why_not=True),

@@ -15,6 +15,7 @@ from torch import Tensor
 from robustc.attacks.catalog import Attack
 from robustc.attacks.corruptions import CORRUPTIONS, corrupted
 from robustc.attacks.goals import logit_of
+from robustc.attacks.light import LIGHTS, in_light
 from robustc.attacks.search import Logits, Search, predicted
 from robustc.attacks.threat import input_gradient
 from robustc.console import working
@@ -57,10 +58,11 @@ def _varied(rows: np.ndarray, labels: np.ndarray, count: int) -> np.ndarray:
 
 @working("Making the report's pictures")
 def pictures(evaluation: Evaluation, teacher: EvalModel | None, classes: list[str], request: Request) -> dict[str, Any]:
+    x = gather(evaluation.images, np.arange(1), evaluation.model.device).x
     shown: dict[str, Any] = {"gallery": [], "saliency": []}
+    shown["light"] = {name: picture(in_light(x, name)[0]) for name in LIGHTS}
     if request.corruptions:
         reseed(evaluation.model.device, evaluation.seed)
-        x = gather(evaluation.images, np.arange(1), evaluation.model.device).x
         shown["corruptions"] = {name: picture(corrupted(x, name, SHOWN_SEVERITY)[0]) for name in CORRUPTIONS}
     if request.patch or request.before_resize:
         return shown | {"gallery": _as_attacked(evaluation, request.patch or request.attacks[0], classes)}

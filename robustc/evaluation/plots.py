@@ -2,13 +2,14 @@
 
 import io
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from robustc.console import budget
+from robustc.console import budget, eps_text
 from robustc.evaluation.report import BudgetCurve, Calibration, Report
 
 CLEAN, ROBUST, MUTED = "#2563eb", "#d9480f", "#64748b"
@@ -80,6 +81,18 @@ def reliability(calibration: dict[str, Calibration | None]) -> Axes:
             axes.scatter(x, y, [6 + 200 * each.images / part.images for each in part.bins], color=colour, clip_on=False)
     axes.set(xlim=(0, 100), ylim=(0, 100))
     axes.legend(frameon=False, loc="lower right")
+    return axes
+
+
+def frontier(reports: Sequence[Report], best: int | None) -> Axes:
+    axes = blank_axes("Clean accuracy (%)", "Robust accuracy at its own budget (%)", (4.6, 3.8))
+    axes.plot([each.clean for each in reports], [each.robust for each in reports], ":", color=MUTED)
+    for number, each in enumerate(reports):
+        point, colour = (each.clean, each.robust), ROBUST if number == best else CLEAN
+        x_error = [[abs(end - each.clean)] for end in each.clean_interval]
+        y_error = [[abs(end - each.robust)] for end in each.robust_interval]
+        axes.errorbar(*point, y_error, x_error, "o", color=colour, ecolor=MUTED, elinewidth=0.7)
+        axes.annotate(eps_text(each.norm, each.eps), point, (5, 5), textcoords="offset points", color=colour)
     return axes
 
 

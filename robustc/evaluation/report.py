@@ -94,6 +94,7 @@ class BaselineFigures(Figures):
 
     name: str
     ordinary: bool  # the attacks left next to nothing of its accuracy, or it was trained without any
+    light: dict[str, float] | None = None
     corruptions: dict[str, dict[str, float]] | None = None
     corrupted: float | None = None
     no_better_under: list[str]  # the threats under which the report's own model does no better than this one
@@ -173,8 +174,9 @@ class Report(Figures, Document):
     command: str | None = None  # that measures it again
     before_resize: bool = False
     patch_size: float | None = None
+    light: dict[str, float] | None = None  # clean accuracy, by the name of the light
     corruptions: dict[str, dict[str, float]] | None = None  # by name and severity
-    corrupted: float | None = None  # their mean
+    corrupted: float | None = None  # the mean of the published ones
     baseline: BaselineFigures | None = None
     passed: bool | None = None  # None unless a least accuracy was asked for
     problems: list[str] = Field(default_factory=list)

@@ -7,7 +7,7 @@ from typing import Any
 
 from robustc.errors import InputError
 from robustc.files import content_key
-from robustc.recipe.essentials import essentials
+from robustc.recipe.essentials import as_run, essentials
 from robustc.recipe.load import check_keys, read_keys
 from robustc.runs import Run
 
@@ -31,7 +31,7 @@ def _setting(run: Run, row: dict[str, Any]) -> tuple[str, int | None]:
     try:
         keys = read_keys(run.recipe_file)
         with suppress(InputError):  # a method whose plug-in is gone is compared as written
-            keys = check_keys(keys).model_dump(mode="json")
+            keys = as_run(check_keys(keys)).model_dump(mode="json")
         learned = essentials(keys)
         seed = int(learned.pop("seed"))
     except (OSError, InputError, KeyError, ValueError, AttributeError):  # without its recipe, a run stands alone

@@ -3,11 +3,14 @@
 from pathlib import Path
 
 from robustc.attacks.corruptions import CORRUPTIONS
+from robustc.attacks.light import LIGHTS
 from robustc.console import budget, percent
 from robustc.data.in_memory import NAME
 from robustc.evaluation.report import Figures, Report
 from robustc.evaluation.request import CUSTOM
 from robustc.norms import norm_of
+
+_POINTS_LOST_IN_POOR_LIGHT = 10
 
 
 def source_name(report: Report) -> str:
@@ -34,7 +37,22 @@ def opening(report: Report) -> list[str]:
         "right under every attack that was tried (its robust accuracy).",
         _beside_others(report),
         *_doubts(report),
+        *([in_other_light(report)] if poor_lights(report) else []),
     ]
+
+
+def poor_lights(report: Report) -> list[str]:
+    return [name for name, right in (report.light or {}).items() if right < report.clean - _POINTS_LOST_IN_POOR_LIGHT]
+
+
+def in_other_light(report: Report) -> str:
+    assert report.light is not None
+    worst = min(report.light, key=report.light.__getitem__)
+    verb = "falls to" if poor_lights(report) else "is at worst"
+    return (
+        f"In other light, its clean accuracy of {percent(report.clean)} {verb} {percent(report.light[worst])} "
+        f"({LIGHTS[worst].title.lower()})."
+    )
 
 
 def where_it_is_no_better(report: Report) -> str | None:
@@ -61,7 +79,8 @@ def not_measured(report: Report) -> list[str]:
         "Other budgets and norms.": True,
         "A change to the photo as it is stored. The budget applied after resizing.": not report.before_resize,
         "Patches and stickers.": not report.patch_size,
-        "Noise, blur, compression and lighting.": not report.corruptions,
+        "Noise, blur and compression.": not report.corruptions,
+        "Attacks in dim or flat light, where the same budget does more." if report.light else "Lighting.": True,
         "Printed or physical attacks, rotations, and images of other classes or from other cameras.": True,
         "Whether the model was trained on any of these images.": report.duplicates is None,
         "Fairness between groups of people.": True,

@@ -29,6 +29,7 @@ class Traits:
     std: Sequence[float] | None = None
     processed_size: int | None = None  # what their preprocessor makes, which may not be the size they were stored at
     definition: TimmDefinition | None = None
+    levels: bool = False
     states_normalisation: bool | None = None  # if not, `mean` and `std` are only what is usual for the layout
 
 
@@ -76,6 +77,7 @@ def specify(
         patch_size=shape.patch_size or traits.patch_size,
         norm_eps=traits.norm_eps,
         definition=traits.definition,
+        levels=traits.levels,
     )
 
 

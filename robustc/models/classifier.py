@@ -10,7 +10,11 @@ from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
+from robustc.console import warn
 from robustc.manifest import ModelSpec
+
+_MOST_LIFT = 1 / 4  # of a channel's darkest pixel above black, as a share of its range
+_LEAST_RANGE = 1 / 32  # a blank image is not stretched until its noise fills the scale
 
 
 class Output(NamedTuple):
@@ -36,8 +40,24 @@ def scaled(channels: int, width: float) -> int:
     return rounded + 8 if rounded < 0.9 * channels * width else rounded
 
 
-def _resized(x: Tensor, spec: ModelSpec) -> Tensor:
+def levelled(x: Tensor) -> Tensor:
+    """Each channel stretched from black to its own brightest pixel, as a photo editor's auto levels does.
+
+    This undoes a change of exposure, white balance or contrast. Most photos span the scale already, so it leaves them,
+    and the size of an attack on them, much as they are.
+    """
+    x = x.contiguous()  # with three channels last, a CPU cannot vectorise this
+    darkest, white = x.amin((2, 3), keepdim=True), x.amax((2, 3), keepdim=True)
+    # The channels share a black, which keeps the colours, unless that would leave one with little contrast.
+    black = torch.maximum(darkest.amin(1, keepdim=True), darkest - (white - darkest) * _MOST_LIFT)
+    # Not a clamp, whose ONNX operator the quantiser takes for a ReLU6.
+    return (x - black) / torch.maximum(white - black, x.new_full((), _LEAST_RANGE))
+
+
+def resized(x: Tensor, spec: ModelSpec) -> Tensor:
     """Antialiasing is an average over blocks: every runtime has that, and TensorRT has no antialiased resize."""
+    if x.shape[2:] == (spec.input_size, spec.input_size):
+        return x
     block = -(-spec.image_size // spec.input_size) if spec.antialias else 1
     if block * spec.input_size != spec.image_size:
         x = functional.interpolate(x, size=block * spec.input_size, mode="bilinear")
@@ -64,11 +84,14 @@ class Classifier(nn.Module):
 
     def plain_state_dict(self) -> dict[str, Tensor]:
         """Under the names that timm or torchvision gives them. That network takes normalised pixels."""
+        if self.spec.levels:
+            warn("These weights expect each channel to be stretched from 0 to 1 first. See docs/light.md.")
         network: Any = self.backbone.model if self.spec.built_by_timm else self.backbone
         return network.state_dict()
 
     def outputs(self, x: Tensor) -> Output:
-        x = _resized(x, self.spec)
+        x = resized(x, self.spec)
+        x = levelled(x) if self.spec.levels else x
         # Broadcasting also gives grey pixels the three channels that timm's models expect.
         features, logits = self.backbone((x - self.mean) / self.std)
         return Output(features.to(self.mean.dtype), logits.to(self.mean.dtype))

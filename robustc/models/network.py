@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from robustc.console import say, warn
 from robustc.errors import some_of
+from robustc.manifest import ModelSpec
 from robustc.models.build import Traits, build, specify
 from robustc.models.class_rows import renamed_classes
 from robustc.models.classifier import Classifier
@@ -54,6 +55,11 @@ def open_network(
         if frozen and rows and (pairs := renamed_classes(list(classes), rows, weights.labels)):
             warn(f"{arch} has other names for its classes, so they are taken in order: {some_of(pairs, 3)}.")
     return Network(model, weights, rows)
+
+
+def at_input_size(spec: ModelSpec, size: int) -> ModelSpec:
+    """A bilinear halving is the average over blocks already, so it needs no antialiasing."""
+    return spec.model_copy(update={"input_size": size, "antialias": size < spec.image_size != 2 * size})
 
 
 def read_weights(arch: str, shape: Shape) -> tuple[Pretrained | None, Traits]:

@@ -193,6 +193,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "ReduceL2": _reduction(torch.linalg.vector_norm),
     "ReduceMax": _reduction(torch.amax),
     "ReduceMean": _reduction(torch.mean),
+    "ReduceMin": _reduction(torch.amin),
     "ReduceSum": _reduction(torch.sum),
     "Relu": torch.relu,
     "Reshape": _reshape,

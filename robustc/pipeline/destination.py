@@ -3,6 +3,7 @@
 import math
 import os
 import shutil
+from pathlib import Path
 
 from robustc.errors import InputError, some_of
 from robustc.files import check_writable, replacing
@@ -35,6 +36,15 @@ def check_free(run: Run, resume: bool) -> None:
         raise InputError(f"{run.path} holds an unfinished run. Add --resume to go on with it, or choose another --out.")
 
 
+def check_holds_runs(folder: Path, command: str) -> None:
+    """For a command that makes several, one after another."""
+    if int(os.environ.get("WORLD_SIZE", 1)) > 1:
+        raise InputError(f"A {command} is one process. Start it without torchrun; for more GPUs, start one on each.")
+    if Run(folder).started:
+        raise InputError(f"{folder} is a single run. Choose another --out for the {command}.")
+    check_writable(folder, "Choose another --out.")
+
+
 def check_same(run: Run, identity: Identity) -> None:
     if not run.started or not (differences := identity.differences(run)):
         return
@@ -56,7 +66,7 @@ def check_extends(student: Training, earlier: Run) -> None:
         raise InputError(f"{earlier.path} has lost its checkpoint. Use --set student.weights={earlier.path} instead.")
     epochs, steps, now = len(earlier.metrics()), earlier.metrics()[-1]["step"], student.job.recipe.train
     cut_short = steps == stored.train.max_steps  # so its last epoch may have steps left
-    if now.epochs < epochs + (not cut_short) or (now.max_steps or math.inf) <= steps:
+    if now.epoch_count < epochs + (not cut_short) or (now.max_steps or math.inf) <= steps:
         raise InputError(f"{earlier.path} has had {steps:,} steps already. Raise train.epochs or train.max_steps.")
 
 

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from robustc.console import duration, say
+from robustc.console import duration, say, warn
 from robustc.hardware import describe, peak_memory
 from robustc.pipeline.job import Job
 from robustc.pipeline.stage import Estimate, Stage
 
 _MACS_WORTH_TIMING = 3e14  # about an hour on two cores
-_SLOW_SECONDS = 4 * 3600
+_SLOW_SECONDS, _DAY = 4 * 3600, 24 * 3600
 
 
 def estimate(job: Job, stages: list[Stage]) -> dict[str, Any]:
@@ -17,6 +17,7 @@ def estimate(job: Job, stages: list[Stage]) -> dict[str, Any]:
         "device": job.execution.description,
         "classes": job.data.classes,
         "images": job.data.record(job.recipe.data).images,
+        "chosen": {key: choice.model_dump() for key, choice in job.chosen.items()},
         "stages": rows,
         "estimated_seconds": sum(row["estimated_seconds"] for row in rows),
         "estimated_memory_bytes": peak_memory(job.execution.device),
@@ -33,7 +34,11 @@ def announce_long_job(job: Job, stages: list[Stage]) -> None:
     say(f"Estimated from a few real steps on {describe(job.execution.device)}: {duration(seconds)} of training.")
     if seconds > _SLOW_SECONDS:
         smaller = "photos" if job.data.image_size > 64 else "cifar10_cpu"
-        say(f"For a result much sooner, stop with Ctrl-C and use a faster device or the smaller recipe '{smaller}'.")
+        cure = f"stop with Ctrl-C and use a faster device, train.minutes, or the smaller recipe '{smaller}'."
+        if seconds > _DAY:
+            warn(f"This will take over a day. For a result much sooner, {cure}")
+        else:
+            say(f"For a result much sooner, {cure}")
 
 
 def _row(stage: Stage) -> dict[str, Any]:

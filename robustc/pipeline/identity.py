@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from robustc.errors import InputError
 from robustc.files import content_key
 from robustc.manifest import FORMAT, ModelSpec, TeacherRecord
-from robustc.recipe.essentials import essentials
+from robustc.recipe.essentials import as_run, essentials
 from robustc.recipe.load import read_keys
 from robustc.recipe.overrides import read_overrides
 from robustc.recipe.schema import Recipe
@@ -73,6 +73,6 @@ def stored_recipe(run: Run) -> Recipe | None:
     if not run.recipe_file.exists():
         return None
     try:
-        return Recipe.model_validate(read_keys(run.recipe_file))
+        return as_run(Recipe.model_validate(read_keys(run.recipe_file)))
     except ValidationError:
         raise InputError(f"{run.recipe_file} is no longer a valid recipe. Restore it from a copy.") from None

@@ -10,23 +10,41 @@ from robustc.data.dataset import Dataset
 from robustc.data.findings import about_test_images
 from robustc.data.kinds import is_published
 from robustc.errors import some_of
-from robustc.manifest import FIRST_RULES, RULES, Manifest
-from robustc.pipeline.identity import changed_keys, settings_of
+from robustc.manifest import FIRST_RULES, RULES, Choice, Manifest
+from robustc.pipeline.choices import AUTO_KEYS, Choices, value_of
+from robustc.pipeline.identity import changed_keys, settings_of, stored_recipe
 from robustc.recipe.schema import Data, Recipe
 from robustc.runs import Run, open_run
 
 
 def rules_for(recipe: Recipe, continued: Sequence[Run]) -> int:
     """`continued` are the runs that this job may go on with. The likeliest of them decides."""
-    started = [run for run in continued if run.started]
-    if started:
-        settings = settings_of(recipe)
-        return min(started, key=lambda run: (len(changed_keys(run, settings)), run.finished)).manifest().data.rules
+    if run := _likeliest(recipe, continued):
+        return run.manifest().data.rules
     same_images = [card for card in parents(recipe) if card.data.source == recipe.data.source]
     if recipe.data.group or is_published(recipe.data.source) or all(it.data.rules > FIRST_RULES for it in same_images):
         return RULES
     say("The images are read and split as they were for the earlier run, so that its test images stay unseen.")
     return FIRST_RULES
+
+
+def choices_for(recipe: Recipe, continued: Sequence[Run]) -> dict[str, Choice]:
+    """What the likeliest of them has for each key that may be `auto`. Another machine might choose otherwise."""
+    if not (run := _likeliest(recipe, continued)):
+        return {}
+    stored = stored_recipe(run)
+    values = {key: value_of(stored, key) for key in AUTO_KEYS} if stored else {}
+    given = {key: Choice(value=value, reason="the run began so") for key, value in values.items() if value is not None}
+    return given | run.manifest().chosen
+
+
+def _likeliest(recipe: Recipe, runs: Sequence[Run]) -> Run | None:
+    def unlikeness(run: Run) -> tuple[int, bool, bool]:
+        stored, left = stored_recipe(run), {key for key in AUTO_KEYS if value_of(recipe, key) == "auto"}
+        elsewhere = stored is not None and stored.data.source != recipe.data.source
+        return len(changed_keys(run, settings_of(recipe)).keys() - left), elsewhere, run.finished
+
+    return min((run for run in runs if run.started), key=unlikeness, default=None)
 
 
 def parents(recipe: Recipe) -> list[Manifest]:
@@ -44,3 +62,8 @@ def announce_images(data: Dataset, options: Data) -> None:
     say(f"Images: {counts}. {len(data.classes):,} classes: {classes}.")
     for warning in data.warnings + about_test_images(data.test, data.classes):
         warn(warning)
+
+
+def announce_choices(chosen: Choices) -> None:
+    for key, choice in chosen.items():
+        say(f"Chose {key}={str(choice.value).lower()}: {choice.reason}.")

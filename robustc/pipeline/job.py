@@ -1,9 +1,9 @@
 """A recipe with its data loaded and its student described. What cannot be trained is refused here, before any work."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
 
@@ -17,12 +17,13 @@ from robustc.data.sources import load_dataset
 from robustc.errors import InputError, RobustcError
 from robustc.files import file_hash
 from robustc.hardware import reseed
-from robustc.manifest import FIRST_RULES, RULES, Manifest, ModelSpec, ThreatRecord
+from robustc.manifest import FIRST_RULES, RULES, Choice, Manifest, ModelSpec, ThreatRecord
 from robustc.methods.registry import method_class
 from robustc.models.build import build
 from robustc.models.classifier import Classifier, Output
-from robustc.models.network import Network, open_network
+from robustc.models.network import Network, at_input_size, open_network
 from robustc.models.pretrained import Pretrained
+from robustc.pipeline.choices import EPOCHS, MINUTES, SIZE, STEPS, Choices, choose, first_size, with_values
 from robustc.recipe.load import LoadedRecipe
 from robustc.recipe.method_options import NaturalOptions
 from robustc.recipe.schema import Recipe, Shape
@@ -49,6 +50,7 @@ class Job:
     start: Path | None  # pretrained weights
     execution: Execution
     own_images: int  # the user's, without any that a stage makes from them
+    chosen: Mapping[str, Choice] = field(default_factory=dict)  # `recipe` has these values already
 
     @property
     def fingerprint(self) -> str:
@@ -60,7 +62,7 @@ class Job:
         options, data = self.recipe.train, self.data
         per_pass = pass_and_share(data.train, data.other, self.recipe.data)[0]
         per_epoch = options.epoch_steps * options.batch_size if options.epoch_steps else per_pass
-        return min(options.epochs * per_epoch, (options.max_steps or sys.maxsize) * options.batch_size)
+        return min(options.epoch_count * per_epoch, (options.max_steps or sys.maxsize) * options.batch_size)
 
     @property
     def mixup(self) -> float:
@@ -68,6 +70,11 @@ class Job:
         if self.recipe.data.mixup != "auto":
             return self.recipe.data.mixup
         return float(np.interp(self.images_seen / self.own_images, _SHOWINGS_FOR_MIXUP, (0, 1)))
+
+    def with_choices(self, chosen: Choices) -> "Job":
+        """Once `train.minutes` has become steps it is dropped, so that the run's recipe.yaml repeats it exactly."""
+        values = {key: None if key == MINUTES else choice.value for key, choice in chosen.items()}
+        return replace(self, recipe=with_values(self.recipe, values), chosen={**self.chosen, **chosen})
 
     def natural(self) -> "Job":
         """The same network, start, labelled images and schedule, with no attack and no teacher."""
@@ -123,10 +130,14 @@ class Job:
             data=self.data.record(self.recipe.data),
             versions={name: version(name) for name in ("robustc", "torch", "timm")},
             device=self.execution.description,
+            chosen=dict(self.chosen),
         )
 
 
-def prepare(loaded: LoadedRecipe, data: Dataset | None = None, rules: int = RULES) -> Job:
+def prepare(
+    loaded: LoadedRecipe, data: Dataset | None = None, rules: int = RULES, earlier: Choices | None = None
+) -> Job:
+    """What was chosen `earlier` is not chosen again."""
     recipe = loaded.recipe
     execution = Execution.choose(recipe.train)
     if recipe.train.tensorboard:
@@ -140,7 +151,8 @@ def prepare(loaded: LoadedRecipe, data: Dataset | None = None, rules: int = RULE
             f"{processes} processes share each batch of {size}, two images or more each. "
             f"Set train.batch_size to a multiple of {processes}, or use fewer processes."
         )
-    student, weights, head_rows = network_for(data, recipe.student.arch, recipe.student)
+    sized = with_values(recipe, {SIZE: first_size(recipe, data)}) if recipe.student.input_size == "auto" else recipe
+    student, weights, head_rows = network = network_for(data, recipe.student.arch, sized.student)
     if (
         weights
         and head_rows
@@ -150,13 +162,19 @@ def prepare(loaded: LoadedRecipe, data: Dataset | None = None, rules: int = RULE
     ):
         data = replace(data, warnings=[*data.warnings, _MAY_HAVE_SEEN.format(weights.path.name)])
     method_class(recipe.method.name).check(student)
-    reading = {"fit": recipe.data.fit, "white_level": data.white_level}
+    chosen = choose(recipe, data, network, execution, earlier or {})
+    recipe = with_values(recipe, {key: choice.value for key, choice in chosen.items()})
+    if SIZE in chosen and chosen[SIZE].value != student.spec.input_size:
+        student = build(at_input_size(student.spec, int(chosen[SIZE].value)))
+    reading = {"fit": recipe.data.fit, "white_level": data.white_level, "levels": recipe.data.light}
     spec = student.spec.model_copy(update={"started_from": file_hash(weights.path) if weights else None, **reading})
     recipe = recipe.model_copy(update={"train": with_suited_rate(recipe.train, student, pretrained=bool(weights))})
     own_images = len(data.train) + len(data.other or ())
-    return Job(
-        loaded.name, recipe, data, spec, student.macs(), weights.path if weights else None, execution, own_images
-    )
+    start = weights.path if weights else None
+    job = Job(loaded.name, recipe, data, spec, student.macs(), start, execution, own_images, chosen)
+    if earlier and MINUTES in earlier and earlier[MINUTES].value == recipe.train.minutes:
+        return job.with_choices({key: earlier[key] for key in (MINUTES, EPOCHS, STEPS)})
+    return job
 
 
 def network_for(data: Dataset, arch: str, shape: Shape, frozen: bool = False) -> Network:

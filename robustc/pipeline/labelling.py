@@ -80,9 +80,10 @@ class Labelling(Stage):
                     pixels.write(self._other.images[rows[start : start + _ROWS_AT_ONCE]].tobytes())
             if views := max(self._views - kept, 0):
                 say(f"Teacher: labelling {views:,} crops and mixes of the images")
+                flip = bool(job.recipe.data.flip)
                 with own_randomness(cpu := torch.device("cpu")):
                     reseed(cpu, 0)  # not the recipe's seed, so that repeated runs share these answers
-                    pixels.writelines(part.tobytes() for part in made_up_views(sources, views, job.recipe.data.flip))
+                    pixels.writelines(part.tobytes() for part in made_up_views(sources, views, flip))
                 pixels.flush()
                 made = Split(StoredImages(scratch, (kept + views, *train.images.shape[1:])), np.zeros(kept + views))
                 parts.append(self.teacher.answers(job, made, np.arange(kept, kept + views)))

@@ -9,6 +9,7 @@ from robustc.errors import InputError, some_of
 from robustc.files import file_hash
 from robustc.manifest import RULES, ModelSpec, TeacherRecord
 from robustc.models.store import load_student
+from robustc.pipeline.choices import FLIP, LIGHT, Choices
 from robustc.pipeline.closing import Evaluating, TwinCopy
 from robustc.pipeline.head import HeadFitting
 from robustc.pipeline.intake import parents
@@ -25,9 +26,16 @@ from robustc.runs import Run, open_run
 Done = Callable[[Stage], bool]
 
 
-def student_stage(loaded: LoadedRecipe, data: Dataset | None = None, rules: int = RULES) -> Training:
+def student_stage(
+    loaded: LoadedRecipe, data: Dataset | None = None, rules: int = RULES, earlier: Choices | None = None
+) -> Training:
     """With every stage that it needs behind it."""
-    return _training("train student", "student", loaded, data, rules)
+    return _training("train student", "student", loaded, data, rules, earlier)
+
+
+def with_job(stage: Training, job: Job) -> Training:
+    """The same stage for a job that differs in length or seed."""
+    return _staged(stage.name, stage.role, job, stage.teacher, stage.labelling is not None)
 
 
 def stages(student: Training, run: Run, done: Done = lambda stage: stage.done()) -> list[Stage]:
@@ -60,15 +68,21 @@ def _keep_earlier_teacher(student: Training, run: Run) -> None:
         student.teacher.folder = earlier.path
 
 
-def _training(name: str, role: str, loaded: LoadedRecipe, data: Dataset | None, rules: int) -> Training:
-    job = prepare(loaded, data, rules)
+def _training(
+    name: str, role: str, loaded: LoadedRecipe, data: Dataset | None, rules: int, earlier: Choices | None
+) -> Training:
+    job = prepare(loaded, data, rules, earlier)
     job = replace(job, data=after_runs(job.data, job.recipe.data.source, parents(job.recipe)))
     teacher, plain = _teacher(loaded, job)
     if isinstance(teacher, Training):
         job = replace(job, data=after_learning_from(job.data, teacher.job.data))
-    options, labelling, natural = job.recipe.teacher, None, None
-    if teacher and options and (options.ask == "once" or (options.ask == "auto" and (plain or options.views))):
-        labelling = Labelling(job, teacher)
+    options = job.recipe.teacher
+    once = options and (options.ask == "once" or (options.ask == "auto" and (plain or options.views)))
+    return _staged(name, role, job, teacher, bool(once))
+
+
+def _staged(name: str, role: str, job: Job, teacher: Teacher | None, asked_once: bool) -> Training:
+    labelling, natural = Labelling(job, teacher) if teacher and asked_once else None, None
     if job.recipe.method.uses_natural_model:
         natural = Training("train natural model", "natural model", job.natural())
     return Training(name, role, job, teacher, labelling, natural)
@@ -107,7 +121,8 @@ def _teacher(loaded: LoadedRecipe, job: Job) -> tuple[Teacher | None, bool]:
     assert loaded.teacher is not None
     robust = loaded.teacher.recipe.method.uses_attack
     shared = data if loaded.teacher.recipe.data == loaded.recipe.data else None
-    teacher = _training("harden teacher" if robust else "fit teacher", "teacher", loaded.teacher, shared, data.rules)
+    name, alike = "harden teacher" if robust else "fit teacher", {FLIP, LIGHT} & job.chosen.keys()
+    teacher = _training(name, "teacher", loaded.teacher, shared, data.rules, {key: job.chosen[key] for key in alike})
     _check_fits(teacher.job.data.classes, teacher.spec, data)
     return teacher, options.adapt == "finetune"
 

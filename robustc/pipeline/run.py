@@ -16,9 +16,11 @@ from filelock import FileLock, Timeout
 from robustc.console import say
 from robustc.errors import InputError, Interrupted
 from robustc.hardware import cudnn_settings, own_randomness
+from robustc.manifest import Choice
 from robustc.pipeline.destination import check_extends, check_free, check_same, choose_run, take_over_checkpoint
 from robustc.pipeline.estimate import announce_long_job, estimate
-from robustc.pipeline.intake import announce_images, rules_for
+from robustc.pipeline.intake import announce_choices, announce_images, choices_for, rules_for
+from robustc.pipeline.minutes import fitted_to_its_minutes
 from robustc.pipeline.plan import stages, student_stage
 from robustc.pipeline.stage import Stage
 from robustc.pipeline.training import Training
@@ -53,8 +55,9 @@ def distill(
         if out is not None:  # before the data is read
             group.on_main(lambda: check_free(Run(absolute(out)), resume))
         own = [] if not resume else numbered_runs(loaded.name) if out is None else [Run(absolute(out))]
-        continued = [earlier] if earlier else [run for run in own if run.started] or beside
-        student = _agreed_student(loaded, group.on_main(partial(rules_for, loaded.recipe, continued)), group)
+        continued = [earlier] if earlier else [run for run in own if run.started]
+        rules = group.on_main(partial(rules_for, loaded.recipe, continued or beside))
+        student = fitted_to_its_minutes(_agreed_student(loaded, rules, continued, group), group)
         if earlier:
             check_extends(student, earlier)
         run = Run(Path(group.on_main(lambda: str(choose_run(loaded.name, student.identity, out, resume).path))))
@@ -69,6 +72,7 @@ def distill(
         group.on_main(claim)
         if group.is_main:
             announce_images(student.job.data, loaded.recipe.data)
+            announce_choices(student.job.chosen)
         planned = stages(student, run, done=lambda stage: group.on_main(stage.done))
         if dry_run:
             return _summary(group, {"run": str(run.path), "status": "planned", **estimate(student.job, planned)})
@@ -96,16 +100,17 @@ def _summary(group: ProcessGroup, result: dict[str, Any]) -> dict[str, Any]:
     return result if group.is_main else {"run": result["run"], "rank": group.rank}
 
 
-def _agreed_student(loaded: LoadedRecipe, rules: int, group: ProcessGroup) -> Training:
-    """Rank 0 goes first, so that downloading and decoding happen once."""
+def _agreed_student(loaded: LoadedRecipe, rules: int, continued: Sequence[Run], group: ProcessGroup) -> Training:
+    """Rank 0 goes first, so that downloading, decoding and choosing happen once."""
     made = []
 
-    def lead() -> str:
-        made.append(student_stage(loaded, rules=rules))
-        return made[0].identity.key
+    def lead() -> tuple[str, dict[str, Any]]:
+        made.append(student_stage(loaded, None, rules, choices_for(loaded.recipe, continued)))
+        return made[0].identity.key, {name: choice.model_dump() for name, choice in made[0].job.chosen.items()}
 
-    key = group.on_main(lead)
-    student = made[0] if made else student_stage(loaded, rules=rules)
+    key, chosen = group.on_main(lead)
+    chosen = {name: Choice(**choice) for name, choice in chosen.items()}
+    student = made[0] if made else student_stage(loaded, None, rules, chosen)
     if group.any_rank(student.identity.key != key)[0]:
         raise InputError("The processes differ in recipe, data, weights or precision. Give every machine the same.")
     return student

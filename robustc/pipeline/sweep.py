@@ -1,15 +1,14 @@
 """`robustc sweep`: train whichever of its runs are not finished."""
 
-import os
 from dataclasses import replace
 from pathlib import Path
 
 from robustc.console import say
 from robustc.errors import InputError, RobustcError, some_of
 from robustc.hardware import own_randomness, pick_device
-from robustc.pipeline.destination import check_free, check_same
-from robustc.pipeline.intake import rules_for
-from robustc.pipeline.plan import stages, student_stage
+from robustc.pipeline.destination import check_free, check_holds_runs, check_same
+from robustc.pipeline.intake import choices_for, rules_for
+from robustc.pipeline.plan import stages, student_stage, with_job
 from robustc.pipeline.run import distill
 from robustc.pipeline.training import Training
 from robustc.recipe.load import LoadedRecipe
@@ -18,10 +17,7 @@ from robustc.runs import Run
 
 def run_sweep(recipes: dict[str, LoadedRecipe], folder: Path) -> list[Path]:
     """A run that fails does not hold up the others."""
-    if int(os.environ.get("WORLD_SIZE", 1)) > 1:
-        raise InputError("A sweep is one process. Start it without torchrun; for more GPUs, start one for each method.")
-    if Run(folder).started:
-        raise InputError(f"{folder} is a single run. Choose another --out for the sweep.")
+    check_holds_runs(folder, "sweep")
     runs = {name: Run(folder / name) for name in recipes}
     pending, failed = _pending(recipes, runs), []
     say(f"{len(recipes) - len(pending)} of {len(recipes)} runs are finished.")
@@ -42,17 +38,19 @@ def run_sweep(recipes: dict[str, LoadedRecipe], folder: Path) -> list[Path]:
 def _pending(recipes: dict[str, LoadedRecipe], runs: dict[str, Run]) -> list[str]:
     """The runs with work left. Whatever one of them would refuse is refused now, before any has started."""
     student: Training | None = None
-    pending = set()
+    pending, last_chosen = set(), None
     for name, loaded in sorted(recipes.items()):  # a method's seeds come together, and share their networks
         run = runs[name]
         check_free(run, resume=True)
-        if student and student.job.name == loaded.name:
+        chosen = choices_for(loaded.recipe, [run])
+        if student and student.job.name == loaded.name and chosen == last_chosen:
             recipe = student.job.recipe.model_copy(update={"seed": loaded.recipe.seed})
-            student = replace(student, job=replace(student.job, recipe=recipe))
+            student = with_job(student, replace(student.job, recipe=recipe))
         else:
             data = student.job.data if student and student.job.recipe.data == loaded.recipe.data else None
             with own_randomness(pick_device("cpu")):
-                student = student_stage(loaded, data, rules_for(loaded.recipe, list(runs.values())))
+                student = student_stage(loaded, data, rules_for(loaded.recipe, list(runs.values())), chosen)
+        last_chosen = chosen
         check_same(run, student.identity)
         if not (run.finished and all(stage.done() for stage in stages(student, run))):
             pending.add(name)

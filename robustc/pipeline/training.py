@@ -1,8 +1,10 @@
 """The stage that trains a network: a teacher, the natural model or the student."""
 
+import math
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +14,7 @@ from robustc.data.splits import Split
 from robustc.evaluation.eval_model import default_batch_size
 from robustc.files import cache_folder, file_hash, write_text
 from robustc.manifest import TeacherRecord
+from robustc.models.build import build
 from robustc.models.classifier import Output
 from robustc.models.store import load_teacher, save_student
 from robustc.pipeline.identity import Identity, settings_of
@@ -26,6 +29,14 @@ from robustc.train.loop import Trainer
 from robustc.train.validation import validate
 
 _SECONDS_TO_TIME, _MOST_STEPS_TO_TIME = 2.0, 20
+_MACS_THAT_ANY_STEP_COSTS = 5e8  # as much time goes on its overhead
+
+
+class Pace(NamedTuple):
+    step: float  # seconds
+    validation: float  # likewise
+    steps_per_epoch: int
+    steps: int
 
 
 @dataclass(eq=False)
@@ -107,11 +118,19 @@ class Training(Stage):
         return GivenTeacher(self.record()).answers(job, images, rows)
 
     def macs(self) -> float:
-        recipe = self.job.recipe
-        passes = 3 + 2 * (recipe.attack.steps or 1) * recipe.method.uses_attack
-        return self.job.images_seen * self.job.macs * passes
+        job, recipe = self.job, self.job.recipe
+        each = job.macs * recipe.passes + _MACS_THAT_ANY_STEP_COSTS / recipe.train.batch_size
+        if self.teacher and (recipe.attacks_teacher or not self.labelling):
+            each += build(self.teacher.spec).macs() * (recipe.passes if recipe.attacks_teacher else 1)
+        return job.images_seen * each
 
     def estimate(self, quickly: bool) -> Estimate:
+        pace = self.pace(_SECONDS_TO_TIME, _MOST_STEPS_TO_TIME, quickly)
+        epochs = math.ceil(pace.steps / pace.steps_per_epoch)
+        return Estimate(pace.step * pace.steps + pace.validation * epochs, epochs, pace.steps)
+
+    def pace(self, seconds: float, most_steps: float = math.inf, quickly: bool = False) -> Pace:
+        """From real steps, for about `seconds`."""
         job, device = self.job, self.job.execution.device
         teacher = seeing_the_students_pixels(self.teacher.spec, job.spec) if self.teacher else None
         with explaining_out_of_memory(job, self.role):
@@ -120,10 +139,9 @@ class Training(Stage):
             part = whole = trainer.batches.batch_size // job.execution.group.size
             if quickly and device.type == "cpu":  # where a whole batch could take a minute
                 part = min(whole, default_batch_size(job.spec.input_size, device, job.macs))
-            per_step = trainer.seconds_per_step(_SECONDS_TO_TIME, _MOST_STEPS_TO_TIME, part) * whole / part
+            per_step = trainer.seconds_per_step(seconds, most_steps, part) * whole / part
 
             few, started = trainer.val.first(part * job.execution.group.size), time.perf_counter()
             validate(trainer.learner, few)
         per_validation = (time.perf_counter() - started) * len(trainer.val) / len(few)
-        seconds = per_step * trainer.total_steps + per_validation * trainer.epochs
-        return Estimate(seconds, trainer.epochs, trainer.total_steps)
+        return Pace(per_step, per_validation, trainer.per_epoch, trainer.total_steps)

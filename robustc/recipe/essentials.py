@@ -2,8 +2,10 @@
 
 from typing import Any
 
+from robustc.recipe.schema import Recipe
+
 # These say where things are or how they are run. Files are compared by content instead.
-_INCIDENTAL_SECTIONS = ("description", "evaluate", "natural_twin", "teacher", "without_teacher")
+_INCIDENTAL_SECTIONS = ("description", "evaluate", "natural_twin", "teacher", "without_teacher", "without_gpu")
 _INCIDENTAL_KEYS = {
     "data": ("source", "extra", "unlabelled", "image_column", "label_column"),
     "student": ("weights",),
@@ -12,11 +14,17 @@ _INCIDENTAL_KEYS = {
 # Stored runs and cached teachers that predate these keys must still match a recipe that leaves them off.
 _ADDED_LATER: dict[str, dict[str, Any]] = {
     "method": {"gram_centred": False, "clean_pass": True, "label_share": 0.0},
-    "data": {"mixup": 0.0, "fit": "crop", "white_level": None, "group": None},
-    "train": {"epoch_steps": None, "lr_scale": 1.0, "anchor": 0.0},
+    "data": {"mixup": 0.0, "fit": "crop", "white_level": None, "group": None, "light": False},
+    "train": {"epoch_steps": None, "lr_scale": 1.0, "anchor": 0.0, "minutes": None},
 }
 # Who the teacher is belongs to its own identity. How it is asked belongs to the student's.
 _USUAL_ASKING = {"ask": "auto", "views": 0}
+
+
+def as_run(stored: Recipe) -> Recipe:
+    """A run's own recipe has no `auto` left in it, but for `data.light` in runs that predate that key."""
+    light = stored.data.light is True
+    return stored.model_copy(update={"data": stored.data.model_copy(update={"light": light})})
 
 
 def essentials(keys: dict[str, Any]) -> dict[str, Any]:

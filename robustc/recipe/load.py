@@ -4,7 +4,7 @@ import copy
 import json
 import os
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +13,7 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
-from robustc.console import warn
+from robustc.console import say, warn
 from robustc.errors import InputError, first_line, some_of
 from robustc.norms import NORMS
 from robustc.recipe.locate import absolute, anchored, find_recipe, find_source, find_weights, shipped_recipes
@@ -34,6 +34,8 @@ _PATH_KEYS = (
 )
 _INHERITED_TRAIN_KEYS = ("device", "tuned", "precision", "capture", "compile")
 
+OnCpu = Callable[[str], bool]  # whether that `train.device` is a CPU here
+
 
 @dataclass(frozen=True)
 class LoadedRecipe:
@@ -42,29 +44,68 @@ class LoadedRecipe:
     teacher: "LoadedRecipe | None" = None  # set when the teacher is, or may have to be, trained
 
 
-def load_recipe(name: str | os.PathLike[str] | Mapping[str, Any], overrides: Overrides | None = None) -> LoadedRecipe:
-    """Read and check a recipe, or a mapping of its keys. One InputError lists everything that is wrong with it."""
+def load_recipe(
+    name: str | os.PathLike[str] | Mapping[str, Any], overrides: Overrides | None = None, on_cpu: OnCpu | None = None
+) -> LoadedRecipe:
+    """Read and check a recipe, or a mapping of its keys. One InputError lists everything that is wrong with it.
+
+    Given `on_cpu`, it is the recipe for this machine. That is called only if the recipe has `without_gpu`.
+    """
     if isinstance(name, Mapping):
         with tempfile.TemporaryDirectory() as folder:
             file = Path(folder, "recipe.yaml")
             file.write_text(yaml.safe_dump(json.loads(json.dumps(dict(name), default=str))))
-            return _checked(file, read_overrides(overrides), "that was given")
-    return _checked(name, read_overrides(overrides))
+            return _checked(file, read_overrides(overrides), on_cpu, "that was given")
+    return _checked(name, read_overrides(overrides), on_cpu)
 
 
-def load_variant(name: str | os.PathLike[str], changes: list[Change]) -> LoadedRecipe:
+def load_variant(name: str | os.PathLike[str], changes: list[Change], on_cpu: OnCpu | None = None) -> LoadedRecipe:
     """For a sweep: a teacher that nothing learns from is dropped, not refused."""
     keys = apply_overrides(_inherited_keys(find_recipe(name)), changes)
     taught = _learns_from_teacher(keys) or _labels_by_teacher(keys)
-    return _checked(name, changes if taught else [*changes, ("teacher", None)])
+    return _checked(name, changes if taught else [*changes, ("teacher", None)], on_cpu)
 
 
-def _checked(name: str | os.PathLike[str], changes: list[Change], shown: str | None = None) -> LoadedRecipe:
-    loaded, problems = _load(find_recipe(name), changes, inherited={}, depth=0)
+def _checked(
+    name: str | os.PathLike[str], changes: list[Change], on_cpu: OnCpu | None, shown: str | None = None
+) -> LoadedRecipe:
+    loaded, problems = _for_this_machine(find_recipe(name), changes, on_cpu)
     if loaded is None:
         count = "a problem" if len(problems) == 1 else f"{len(problems)} problems"
         raise InputError(f"The recipe {shown or name} has {count}:\n  " + some_of(problems, 20, "\n  "))
     return loaded
+
+
+def _for_this_machine(path: Path, changes: list[Change], on_cpu: OnCpu | None) -> tuple[LoadedRecipe | None, list[str]]:
+    keys = apply_overrides(_inherited_keys(path), changes)
+    if not (keys.get("without_gpu") and isinstance(keys["without_gpu"], dict)):
+        return _load(_inherited_keys(path), path.stem, changes)
+    asked = read_overrides(apply_overrides({}, changes).get("without_gpu"))
+    smaller = apply_overrides(_inherited_keys(path, smaller=True), asked)
+    if mistakes := _schema_problems(smaller) - _schema_problems(_inherited_keys(path)):
+        return None, [f"under without_gpu, {text}" for text in sorted(mistakes)]
+    if on_cpu is None:
+        return _load(_inherited_keys(path), path.stem, changes)
+    # The section is dropped, so that a run's own recipe.yaml means the same job on any machine.
+    settled = [*changes, ("without_gpu", None)]
+    full = _load(_inherited_keys(path), path.stem, settled)
+    if not on_cpu(_text_at(keys, "train", "device") or "auto"):
+        return full
+    loaded, problems = _load(smaller, path.stem, settled)
+    if loaded:
+        say("There is no GPU in use, so this is the recipe's smaller job. For the full one: --set without_gpu=null")
+    elif full[0]:
+        warn(f"The full job runs on the CPU, since these keys do not suit the one under without_gpu. {problems[0]}")
+        return full
+    return loaded, problems
+
+
+def _schema_problems(keys: dict[str, Any]) -> set[str]:
+    try:
+        Recipe.model_validate(keys)
+    except ValidationError as error:
+        return set(explain(error, keys))
+    return set()
 
 
 def check_keys(keys: dict[str, Any]) -> Recipe:
@@ -100,9 +141,8 @@ def to_yaml(recipe: Recipe) -> str:
 
 
 def _load(
-    path: Path, changes: list[Change], inherited: dict[str, Any], depth: int
+    written: dict[str, Any], name: str, changes: list[Change], depth: int = 0
 ) -> tuple[LoadedRecipe | None, list[str]]:
-    written = apply_overrides(_inherited_keys(path), copy.deepcopy(list(inherited.items())))
     keys = apply_overrides(written, changes)
     removed = written.get("teacher") is not None and keys.get("teacher") is None
     if removed and isinstance(instead := keys.get("without_teacher"), dict) and instead:
@@ -115,6 +155,8 @@ def _load(
     try:
         recipe = Recipe.model_validate(keys)
         problems += _conflicts(recipe)
+        if depth and recipe.train.minutes:
+            problems.append("train.minutes: is only for the student, since teachers are shared. Give train.epochs.")
     except ValidationError as error:
         problems = explain(error, keys) + problems
 
@@ -123,7 +165,7 @@ def _load(
     problems += [f"in the teacher's recipe, {text}" for text in teacher_problems if text not in problems]
     if problems or recipe is None:
         return None, problems
-    return LoadedRecipe(path.stem, recipe, teacher), []
+    return LoadedRecipe(name, recipe, teacher), []
 
 
 def _without_teacher(keys: dict[str, Any]) -> dict[str, Any]:
@@ -133,14 +175,18 @@ def _without_teacher(keys: dict[str, Any]) -> dict[str, Any]:
     return keys
 
 
-def _inherited_keys(path: Path, depth: int = 0) -> dict[str, Any]:
-    """The file's keys, laid over those of the recipe that it `extends`."""
+def _inherited_keys(path: Path, depth: int = 0, smaller: bool = False) -> dict[str, Any]:
+    """The file's keys, laid over those of the recipe that it `extends`.
+
+    With `smaller`, each file's `without_gpu` is laid over its own keys, so those of a file that extends it still win.
+    """
     keys, shipped = read_keys(path), shipped_recipes()
     is_shipped = path.resolve() in (file.resolve() for file in shipped.values())
     if not is_shipped:
         _anchor_paths(keys, path.parent)
+    instead = read_overrides(keys["without_gpu"]) if smaller and isinstance(keys.get("without_gpu"), dict) else []
     if (name := keys.pop("extends", None)) is None:
-        return keys
+        return apply_overrides(keys, instead) if instead else keys
     if not isinstance(name, str):
         raise InputError(f"{path}: 'extends' takes the name of one recipe, like 'extends: quickstart'.")
     if depth >= MAX_CHAIN:
@@ -151,9 +197,9 @@ def _inherited_keys(path: Path, depth: int = 0) -> dict[str, Any]:
         base = find_recipe(anchored(name, path.parent, is_recipe=True))
         if base.samefile(path):  # as when a quickstart.yaml extends the shipped quickstart
             base = shipped.get(name, base)
-    # An empty heading changes nothing, but `teacher: null` removes the teacher.
-    changes = {key: value for key, value in keys.items() if value is not None or key == "teacher"}
-    return apply_overrides(_inherited_keys(base, depth + 1), read_overrides(changes))
+    # An empty heading changes nothing, but null removes these two.
+    changes = {key: value for key, value in keys.items() if value is not None or key in ("teacher", "without_gpu")}
+    return apply_overrides(apply_overrides(_inherited_keys(base, depth + 1, smaller), read_overrides(changes)), instead)
 
 
 def _text_at(keys: dict[str, Any], section: str, key: str) -> str | None:
@@ -169,6 +215,8 @@ def _anchor_paths(keys: dict[str, Any], folder: Path) -> None:
     if isinstance(teacher := keys.get("teacher"), dict) and isinstance(teacher.get("set"), dict):
         teacher["set"] = apply_overrides({}, read_overrides(teacher["set"]))  # dotted keys become nested ones
         _anchor_paths(teacher["set"], folder)
+    if isinstance(smaller := keys.get("without_gpu"), dict):
+        _anchor_paths(smaller, folder)
 
 
 def _resolve_paths(keys: dict[str, Any]) -> list[str]:
@@ -281,6 +329,6 @@ def _load_teacher(keys: dict[str, Any], recipe: Recipe | None, depth: int) -> tu
     if isinstance(train := keys.get("train"), dict):
         inherited |= {f"train.{key}": train[key] for key in _INHERITED_TRAIN_KEYS if key in train}
     changes = keys["teacher"].get("set")
-    return _load(
-        path, adaptation + read_overrides(changes if isinstance(changes, dict) else None), inherited, depth + 1
-    )
+    written = apply_overrides(_inherited_keys(path), copy.deepcopy(list(inherited.items())))
+    changes = adaptation + read_overrides(changes if isinstance(changes, dict) else None)
+    return _load(written, path.stem, changes, depth + 1)

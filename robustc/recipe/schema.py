@@ -156,8 +156,11 @@ class Data(Strict):
     """Seeds the splits. It is apart from `seed` so that teachers and repeated runs share their test images."""
     shift: Annotated[Number, Field(ge=0, le=0.5)] = 0.125
     """The largest random shift, as a share of the side: 4 pixels at 32."""
-    flip: bool = True
-    """Mirror half the images. Turn it off for text and digits."""
+    flip: Annotated[Literal["auto"] | bool, _or_auto(bool)] = "auto"
+    """Mirror half the images. [`auto`](photos.md#what-is-chosen-for-you) does, unless that changes their class."""
+    light: Annotated[Literal["auto"] | bool, _or_auto(bool)] = "auto"
+    """Make the student hold in [other light](light.md). `auto` does, except for published sets, images of up to 32 px,
+    and classes that are told apart by brightness or colour."""
     crop: Annotated[Share, Field(gt=0)] | None = None
     """Random resized crops, of at least this share of the area, in place of the shift. 1 turns them off. If null, 1 up
     to 96 px; above that 0.4, or 0.9 with another `fit` than `crop`."""
@@ -247,6 +250,9 @@ class Student(Shape):
     """`resnet18`, `resnet34`, `mobilenetv2`, `wrn-DEPTH-FACTOR`, `wrn-DEPTH-FACTOR-swish`,
     [`preactresnet18`](weights.md#preactresnet), `timm/NAME`, or [`hf:OWNER/NAME`](weights.md#hub-models), which brings
     its weights."""
+    input_size: Annotated[Literal["auto"] | ImageSize | None, _or_auto(ImageSize | None)] = None  # type: ignore[assignment]
+    """The network resizes its input to this; attacks still act on the original pixels. If null, `image_size`, or a
+    fixed-size timm model's own. [`auto`](photos.md#what-is-chosen-for-you) suits it to the images."""
 
     @model_validator(mode="before")
     @classmethod
@@ -323,8 +329,10 @@ class Attack(Strict):
 
 
 class Train(Strict):
-    epochs: Count = 100
-    """Passes over the training images."""
+    epochs: Annotated[Literal["auto"] | Count, _or_auto(Count)] = 100
+    """Passes over the training images. [`auto`](photos.md#what-is-chosen-for-you) suits them to the images."""
+    minutes: Annotated[Positive, Field(le=10**6)] | None = None
+    """Train the student for [about this long](training.md#training-for-a-given-time), in place of `epochs`."""
     epoch_steps: Count | None = None
     """Make an epoch this many steps in place of one pass, so that a run takes as long whatever the number of images."""
     batch_size: Annotated[Count, Field(ge=2)] = 128
@@ -390,6 +398,11 @@ class Train(Strict):
         assert self.lr != "auto", "a rate is chosen once the network is known"
         return self.lr
 
+    @property
+    def epoch_count(self) -> int:
+        assert self.epochs != "auto", "they are chosen once the images are known"
+        return self.epochs
+
 
 class Evaluate(Strict):
     suite: Annotated[str, one_of(*SUITES, "none")] = "quick"
@@ -429,6 +442,13 @@ class Recipe(Strict):
     """Also train the [demo](demo.md)'s ordinary model."""
     without_teacher: dict[str, Any] = Field(default_factory=dict)
     """Changes that apply when the teacher is removed with `--set teacher=null`, such as another method."""
+    without_gpu: dict[str, Any] = Field(default_factory=dict)
+    """[Changes that apply](#a-smaller-job-without-a-gpu) when training is on a CPU."""
+
+    @property
+    def passes(self) -> int:
+        """Through the student, for each image of a step. A backward pass counts as one for pixels, one for weights."""
+        return 3 + 2 * (self.attack.steps or 1) * self.method.uses_attack + bool(self.train.anchor)
 
     @property
     def attacks_teacher(self) -> bool:

@@ -6,14 +6,18 @@ import shlex
 from collections.abc import Sequence
 
 from robustc.errors import InputError
-from robustc.recipe.load import LoadedRecipe, load_variant
+from robustc.recipe.load import LoadedRecipe, OnCpu, load_variant
 from robustc.recipe.overrides import Change, Overrides, read_overrides
 
 MAX_RUNS = 1000
 
 
 def sweep_recipes(
-    recipe: str | os.PathLike[str], methods: Sequence[str], seeds: int, overrides: Overrides | None
+    recipe: str | os.PathLike[str],
+    methods: Sequence[str],
+    seeds: int,
+    overrides: Overrides | None,
+    on_cpu: OnCpu | None = None,
 ) -> dict[str, LoadedRecipe]:
     """By run folder. Each method gets its first seed before any gets its second."""
     if not 1 <= seeds * max(len(methods), 1) <= MAX_RUNS:
@@ -21,7 +25,7 @@ def sweep_recipes(
     shared = read_overrides(overrides)
     firsts: dict[str, LoadedRecipe] = {}
     for label, changes in [variant for text in methods for variant in _variants(text)] or [(None, [])]:
-        loaded = load_variant(recipe, [("natural_twin", False), *shared, *changes])
+        loaded = load_variant(recipe, [("natural_twin", False), *shared, *changes], on_cpu)
         label = label or loaded.recipe.method.name
         if label.casefold() in map(str.casefold, firsts):
             raise InputError(f"The sweep has '{label}' twice. Label one, like --method 'other: method.name={label}'.")

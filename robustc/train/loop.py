@@ -48,7 +48,7 @@ class Trainer:
             self.group.size,
         )
         self.per_epoch = options.epoch_steps or self.batches.per_epoch
-        self.total_steps = options.epochs * self.per_epoch
+        self.total_steps = options.epoch_count * self.per_epoch
         self.total_steps = min(self.total_steps, options.max_steps or self.total_steps)
         self.epochs = math.ceil(self.total_steps / self.per_epoch)
         # A trial of a few steps does not spend longer on validation than on training.

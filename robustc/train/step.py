@@ -10,13 +10,14 @@ from torch.nn.parallel import DistributedDataParallel
 
 from robustc.attacks.pgd import n_fgsm, pgd
 from robustc.attacks.threat import Score, Threat, threat_for
-from robustc.data.augment import mixup
+from robustc.data.augment import mixup, relit
 from robustc.data.batches import Images
 from robustc.losses import logits_of
 from robustc.methods.base import Batch, Loss, Method, Nets
 from robustc.methods.registry import METHODS, method_class
 from robustc.methods.regularisers import grad_align, igdm
-from robustc.models.classifier import Classifier, Net, Output, evaluating
+from robustc.models.classifier import Classifier, Net, Output, evaluating, resized
+from robustc.norms import norm_of
 from robustc.recipe.schema import Recipe, Train
 from robustc.speed.capture import Graph
 from robustc.speed.fold import FrozenCopy
@@ -109,6 +110,9 @@ class Learner:
         if answers and recipe.method.name in METHODS and not recipe.attacks_teacher:  # a plug-in might still ask
             teacher = None
         self._teacher, self._natural = (fixed(model) if model else None for model in (teacher, natural))
+        # An average of pixels moves no further than they do, so the shrunken image can be attacked in their place.
+        shrinks = student.spec.input_size < student.spec.image_size and norm_of(recipe.threat.norm).per_pixel
+        self._shrinks_first = shrinks and teacher is None and recipe.method.name in METHODS
         live = self._nets(partial(execution.run, student))
         anchor = Anchor(student, execution) if recipe.train.anchor and student.spec.started_from else None
         self._own_loss = _WholeLoss(student, self.method, live, recipe.train, self.threat, anchor)
@@ -148,8 +152,10 @@ class Learner:
         """The batch as methods see it, and its attacked pixels. Nothing that is learned changes."""
         if (graph := self.graphs.get("craft")) and graph.takes(*images, progress, elapsed):
             return graph(*images, progress, elapsed)
-        blend = mixup(images.x, float(share)) if (share := self.recipe.data.mixup) else None
-        x = (blend(images.x) if blend else images.x).contiguous(memory_format=self.execution.layout)
+        x = resized(images.x, self.student.spec) if self._shrinks_first else images.x
+        x = relit(x) if self.student.spec.levels else x
+        blend = mixup(x, float(share)) if (share := self.recipe.data.mixup) else None
+        x = (blend(x) if blend else x).contiguous(memory_format=self.execution.layout)
         wanted = self.recipe.method.uses_teacher and self.method.uses_clean_teacher
         teacher: Output | None
         if self._answers:
@@ -163,7 +169,7 @@ class Learner:
                 teacher = Output(blend(teacher.features), logits_of(blend(teacher.logits.softmax(1))))
         memory = None if self.memory is None else self.memory[images.rows]
         batch = Batch(x, y, progress, teacher if wanted else None, memory, elapsed)
-        return batch, self.attack(batch) if self.recipe.method.uses_attack else x
+        return batch, self.attack(batch) if self.recipe.method.uses_attack and self.threat.eps else x
 
     def attack(self, batch: Batch) -> Tensor:
         score = self.method.objective(batch, self._nets(self.attack_target()))

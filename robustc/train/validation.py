@@ -22,7 +22,7 @@ _ABOVE_TRIVIAL = 10
 def validate(learner: Learner, images: Split) -> dict[str, float]:
     """Accuracies of the fp32 student. The attack takes its gradients where training does."""
     target, student = learner.attack_target(), learner.student
-    attacks = {"val_clean": 0, "val_robust": PGD_STEPS}
+    attacks = {"val_clean": 0, "val_robust": PGD_STEPS if learner.threat.eps else 0}
     if learner.recipe.method.uses_attack and learner.recipe.attack.steps == 1:
         attacks["val_single_step"] = 1
     correct = torch.zeros(len(attacks), device=learner.execution.device)

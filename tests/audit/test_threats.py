@@ -106,14 +106,15 @@ def test_the_report_says_where_the_student_is_no_better_and_keeps_its_headline(r
     )
     assert report["robust"] < report["clean"] - 20 and report["patch_size"] == 0.2
     assert (robust_run / "report.json").read_text() == headline
-    figures = [accuracy for row in report["corruptions"].values() for accuracy in row.values()]
+    figures = [accuracy for row in list(report["corruptions"].values())[:10] for accuracy in row.values()]
+    assert list(report["corruptions"])[10:] == ["darkness", "warm_cast", "cool_cast"]
     assert len(figures) == 50 and report["corrupted"] == pytest.approx(np.mean(figures), abs=0.01)
     assert report["corruptions"]["contrast"]["5"] < report["corruptions"]["contrast"]["1"]
     theirs, page = report["baseline"]["corruptions"], Path(report["page"]).read_text()
     worse = [name for name, row in theirs.items() if sum(row.values()) >= sum(report["corruptions"][name].values())]
     assert [name for name in report["baseline"]["no_better_under"] if name != "patch"] == worse
     verdict = "no better than" if report["baseline"]["no_better_under"] else "more accurate than"
-    assert f"{verdict} the ordinary model under" in page and page.count('class="pictured"><img') == 10
+    assert f"{verdict} the ordinary model under" in page and page.count('class="pictured"><img') == 13
     assert "a square covering 20%" in page and "Attacked images" in page
     printed = cli(
         "evaluate", robust_run, "--attack", "patch-2x1", "--corruptions", "--limit", 4, "--teacher", "skip"

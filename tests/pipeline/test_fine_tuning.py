@@ -100,7 +100,7 @@ def test_vitb_to_mnv2_with_a_small_vit_in_vit_bs_place(monkeypatch):
     monkeypatch.setattr(training, "_SECONDS_TO_TIME", 0.01)
     short = {"train.max_steps": 1, "train.batch_size": 4, "attack.steps": 2}
     teacher = short | {"student.arch": "timm/test_vit", "student.weights": "vit.safetensors"}
-    overrides = short | {"data.source": "photos", "student.width": 0.25}
+    overrides = short | {"data.source": "photos", "student.width": 0.25, "without_gpu": None}
     overrides |= {f"teacher.set.{key}": value for key, value in teacher.items()}
     result = cli("distill", "recipes/vitb_to_mnv2.yaml", "--json", *sets(overrides))
     assert result.stderr.index("Estimated from") < result.stderr.index("cifar10_cpu") < result.stderr.index("by at_prm")

@@ -14,6 +14,9 @@ from robustc_export.description import INPUT
 CONV, DEPTHWISE, DENSE = WEIGHTED = "CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"
 SAME, VALID = 0, 1  # as the schema numbers them
 ACTIVATIONS = {"RELU": 1, "RELU6": 3}
+ELEMENTWISE = {"Add": "ADD", "Mul": "MUL", "Sub": "SUB", "Div": "DIV", "Max": "MAXIMUM"}
+EXTREMES = {"ReduceMax": "REDUCE_MAX", "ReduceMin": "REDUCE_MIN"}
+CHANNELS_LAST = [0, 3, 1, 2]  # where each of ONNX's axes goes
 
 
 @dataclass
@@ -49,13 +52,24 @@ class Layers:
                 attributes = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
                 self._convert(node.op_type, [name for name in node.input if name], node.output[0], attributes)
 
+    @property
+    def levelling(self) -> list[Layer]:
+        """The first layers, up to the normalisation after their division. A dim image needs them in float."""
+        divisions = [number for number, layer in enumerate(self.layers) if layer.operator == "DIV"]
+        return self.layers[: divisions[-1] + 2] if divisions else []
+
     def _convert(self, kind: str, inputs: list[str], y: str, a: dict[str, Any]) -> None:
         x, *others = (name for name in inputs if name in self._made_by)
         given = [self._constants[name] for name in inputs if name in self._constants and name not in self._made_by]
         spatial = len(self.shapes[x]) == 4
         match kind:
-            case "Add" | "Mul" if others and len(self.shapes[others[0]]) == len(self.shapes[x]):
-                self._add(Layer(kind.upper(), inputs, y))
+            case _ if kind in ELEMENTWISE and others and len(self.shapes[others[0]]) == len(self.shapes[x]):
+                self._add(Layer(ELEMENTWISE[kind], inputs, y))
+            case "Max" if given[0].size == 1:
+                self._add(Layer("MAXIMUM", [x], y, [np.float32(given[0]).reshape(1)]))
+            case _ if kind in EXTREMES and spatial and len(self.shapes[y]) == 4:
+                axes = _arguments(np.take(CHANNELS_LAST, given[0]))
+                self._add(Layer(EXTREMES[kind], [x], y, [axes], {"keepDims": True}))
             case "Add" | "Mul" if given:
                 self._affine(x, y, **{"shift" if kind == "Add" else "scale": self._by_channel(given[0], y)})
             case "Sub" if given and x == inputs[0]:

@@ -7,14 +7,26 @@ import onnx
 from ai_edge_litert import schema_py_generated as schema
 
 from robustc_export.description import INPUT
-from robustc_export.targets.litert_layers import ACTIVATIONS, CONV, DENSE, DEPTHWISE, SAME, same_padding
+from robustc_export.targets.litert_layers import (
+    ACTIVATIONS,
+    CHANNELS_LAST,
+    CONV,
+    DENSE,
+    DEPTHWISE,
+    ELEMENTWISE,
+    EXTREMES,
+    SAME,
+    same_padding,
+)
 from robustc_export.targets.rebuilding import Rebuilt, Value
 
 _OPERATORS, _TYPES = (
     {number: name for name, number in vars(table).items() if name.isupper()}
     for table in (schema.BuiltinOperator, schema.TensorType)
 )
-_ALIKE = {"ADD": "Add", "MUL": "Mul", "LOGISTIC": "Sigmoid", "HARD_SWISH": "HardSwish", "RELU": "Relu"}
+_ALIKE = {"LOGISTIC": "Sigmoid", "HARD_SWISH": "HardSwish", "RELU": "Relu", "QUANTIZE": "Identity"}
+_ALIKE |= {ours: theirs for theirs, ours in ELEMENTWISE.items()}
+_EXTREMES = {ours: theirs for theirs, ours in EXTREMES.items()}
 
 
 def read_litert(content: bytes) -> onnx.ModelProto:
@@ -60,16 +72,18 @@ def _node(graph: Rebuilt, kind: str, inputs: list[Any], options: Any, shape: np.
         return graph.node("Gemm", *inputs, transB=1)
     if kind in _ALIKE:
         return graph.node(_ALIKE[kind], *inputs)
+    if kind in _EXTREMES:
+        return graph.node(_EXTREMES[kind], x, np.argsort(CHANNELS_LAST)[rest[0]])
     match kind:
         case "DEQUANTIZE":
-            return x.astype(np.float32)
+            return x if isinstance(x, str) else x.astype(np.float32)
         case "RELU6":
             return graph.node("Clip", x, np.float32(0), np.float32(6))
         case "MAX_POOL_2D":
             kernel = [options.filterHeight, options.filterWidth]
             return graph.node("MaxPool", x, kernel_shape=kernel, **_window(options, shape, np.array(kernel)))
         case "PAD":
-            return graph.node("Pad", x, rest[0][[0, 3, 1, 2]].T.ravel())
+            return graph.node("Pad", x, rest[0][CHANNELS_LAST].T.ravel())
         case "MEAN":
             return graph.node("ReduceMean", x, [2, 3], keepdims=int(options.keepDims))
         case "RESHAPE":

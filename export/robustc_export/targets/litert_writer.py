@@ -17,11 +17,13 @@ _OPERATORS = {
     DENSE: ("FullyConnectedOptions", 4),
     "ADD": ("AddOptions", 2),
     "MUL": ("MulOptions", 2),
-    "MEAN": ("ReducerOptions", 2),
+    "SUB": ("SubOptions", 2),
+    "DIV": ("DivOptions", 2),
+    **dict.fromkeys(("MEAN", "REDUCE_MAX", "REDUCE_MIN"), ("ReducerOptions", 2)),
     "MAX_POOL_2D": ("Pool2DOptions", 2),
     "RESIZE_BILINEAR": ("ResizeBilinearOptions", 3),
-    **dict.fromkeys(("PAD", "RELU", "RELU6", "LOGISTIC", "DEQUANTIZE"), (None, 2)),
-    **dict.fromkeys(("RESHAPE", "HARD_SWISH"), (None, 1)),
+    **dict.fromkeys(("PAD", "RELU", "RELU6", "LOGISTIC", "MAXIMUM", "DEQUANTIZE"), (None, 2)),
+    **dict.fromkeys(("RESHAPE", "HARD_SWISH", "QUANTIZE"), (None, 1)),
 }
 _KEEP_THEIR_INPUTS_GRID = ("PAD", "MAX_POOL_2D", "RESHAPE", "RESIZE_BILINEAR")
 _CALIBRATION_BATCH, _LARGEST_WEIGHT, _LARGEST_BIAS, _LEAST_RESCALING = 16, 127, 2**30, 2**-30
@@ -35,20 +37,34 @@ class Grid(NamedTuple):
 
 def flatbuffer(network: Layers, precision: str, calibration: np.ndarray | None) -> bytes:
     file, grids = _File(), {} if calibration is None else _grids(network, calibration)
-    kind = np.int8 if grids else np.float32
-    numbers = {INPUT: file.tensor(INPUT, kind, network.shapes[INPUT], grids.get(INPUT))}
+    in_float = [layer.output for layer in (network.levelling if grids else network.layers)]
+
+    def tensor(name: str, int8: bool, suffix: str = "") -> int:
+        kind, grid = (np.int8, grids[name]) if int8 else (np.float32, None)
+        return file.tensor(name + suffix, kind, network.shapes[name], grid)
+
+    def convert(name: str, operator: str) -> None:
+        before, numbers[name] = numbers[name], tensor(name, operator == "QUANTIZE", f"/{operator.lower()}d")
+        file.operator(operator, _OPERATORS[operator][1], [before], numbers[name], {})
+
+    numbers = {INPUT: (pixels := tensor(INPUT, bool(grids)))}
+    if grids and in_float:
+        convert(INPUT, "DEQUANTIZE")
     for layer in network.layers:
         inputs, name = [numbers[name] for name in layer.inputs], layer.output
+        int8 = name not in in_float
         if layer.operator not in WEIGHTED:
             inputs += [file.constant(f"{name}/argument", each) for each in layer.constants]
-        elif grids:
+        elif int8:
             inputs += [file.constant(f"{name}/{part}", *rest) for part, *rest in _integers(layer, grids)]
         else:
             for part, values in zip(("weight", "bias"), layer.constants, strict=True):
                 inputs.append(file.floats(f"{name}/{part}", values, half=precision == "fp16"))
-        numbers[name] = file.tensor(name, kind, network.shapes[name], grids.get(name))
-        file.operator(layer.operator, _version(layer, network, bool(grids)), inputs, numbers[name], layer.options)
-    return file.finished(numbers[INPUT], numbers[OUTPUT])
+        numbers[name] = tensor(name, int8)
+        file.operator(layer.operator, _version(layer, network, int8), inputs, numbers[name], layer.options)
+        if grids and in_float[-1:] == [name]:
+            convert(name, "QUANTIZE")
+    return file.finished(pixels, numbers[OUTPUT])
 
 
 def _version(layer: Layer, network: Layers, int8: bool) -> int:

@@ -13,6 +13,7 @@ _ALIKE = {name: name for name in ("Add", "Relu", "Sigmoid", "Sqrt", "Squeeze", "
     "Broadcast": "Expand",
     "Divide": "Div",
     "HSwish": "HardSwish",
+    "Maximum": "Max",
     "Multiply": "Mul",
     "Power": "Pow",
     "ShapeOf": "Shape",
@@ -76,7 +77,7 @@ def _node(graph: Rebuilt, kind: str, inputs: list[Any], operator: Any) -> Value:
             return graph.node("HardSigmoid", x, alpha=alpha, beta=beta)
         case "Gelu":
             return graph.node("Gelu", x, approximate="tanh" if a["approximation_mode"] == "TANH" else "none")
-        case "ReduceMean":
+        case "ReduceMean" | "ReduceMax" | "ReduceMin":
             return graph.node(kind, x, rest[0].ravel(), keepdims=a["keep_dims"])
         case "Interpolate":
             return graph.node("Resize", x, "", "", rest[0], mode="linear")

@@ -1,0 +1,143 @@
+"""What `auto` becomes. Each choice is made from the training and validation images, and comes with its reason."""
+
+import math
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from robustc.data.batches import pass_and_share
+from robustc.data.dataset import Dataset
+from robustc.data.kinds import is_published
+from robustc.errors import InputError
+from robustc.hardware import own_randomness
+from robustc.manifest import Choice
+from robustc.models.network import Network
+from robustc.pipeline.probe import Probe
+from robustc.recipe.schema import HUB, TIMM_WEIGHTS, Recipe
+from robustc.train.execution import Execution
+
+Choices = Mapping[str, Choice]  # by key
+AUTO_KEYS = FLIP, LIGHT, SIZE, EPOCHS = "data.flip", "data.light", "student.input_size", "train.epochs"
+MINUTES, STEPS = "train.minutes", "train.max_steps"
+
+_LARGEST_THUMBNAIL, _SMALLEST_FOR_IMAGENET, _USUAL_SIZE = 32, 64, 112
+_IMAGES_FOR_MORE_PIXELS, _FEWEST_IMAGES_SEEN = 500, 16_000
+_PIXEL_PASSES_A_MINUTE = 6e8  # roughly what two CPU cores do
+
+
+@dataclass(frozen=True)
+class _Effort:
+    """What a device is asked to do. It is counted in work and not in time, so that a recipe means one thing."""
+
+    larger_sizes: tuple[int, ...]
+    showings: int  # of each image, when there are two classes
+    pixel_passes: float
+
+
+_ON_A_CPU, _ON_A_GPU = _Effort((144,), 26, 1.85e10), _Effort((160, 224), 52, 1e12)
+
+
+def value_of(recipe: Recipe, key: str) -> Any:
+    section, name = key.split(".")
+    return getattr(getattr(recipe, section), name)
+
+
+def with_values(recipe: Recipe, values: Mapping[str, Any]) -> Recipe:
+    for key, value in values.items():
+        section, name = key.split(".")
+        recipe = recipe.model_copy(update={section: getattr(recipe, section).model_copy(update={name: value})})
+    return recipe
+
+
+def first_size(recipe: Recipe, data: Dataset) -> int:
+    """The input size that `auto` starts from. ImageNet's networks shrink 32 px to a single one."""
+    weights = recipe.student.weights or ""
+    of_imagenet = (weights == TIMM_WEIGHTS or weights.startswith(HUB)) and not recipe.student.stem_stride
+    return min(max(data.image_size, _SMALLEST_FOR_IMAGENET * of_imagenet), _USUAL_SIZE)
+
+
+def choose(
+    recipe: Recipe, data: Dataset, student: Network, execution: Execution, earlier: Choices
+) -> dict[str, Choice]:
+    """A choice for each key that is `auto`. Those made `earlier` stand."""
+    chooser, chosen = _Chooser(recipe, data, student, execution, Probe(data, student, execution)), {}
+    ways = {FLIP: chooser.flip, LIGHT: chooser.light, SIZE: chooser.size, EPOCHS: chooser.epochs}
+    with own_randomness(execution.device):
+        for key, way in ways.items():
+            if value_of(recipe, key) == "auto":
+                chosen[key] = earlier.get(key) or way()
+                chooser.recipe = with_values(chooser.recipe, {key: chosen[key].value})
+    return chosen
+
+
+@dataclass
+class _Chooser:
+    recipe: Recipe  # with the choices so far
+    data: Dataset
+    student: Network
+    execution: Execution
+    probe: Probe
+
+    def flip(self) -> Choice:
+        if is_published(self.recipe.data.source):
+            return Choice(value=True, reason="results on this data set are quoted with mirroring")
+        if hurt := self.probe.harm_of_mirroring():
+            return Choice(value=False, reason=f"mirroring changes the class: {hurt}")
+        return Choice(value=True, reason="a mirrored image keeps its class")
+
+    def light(self) -> Choice:
+        if is_published(self.recipe.data.source) or self.data.image_size <= _LARGEST_THUMBNAIL:
+            return Choice(value=False, reason="published sets and thumbnails are learned as they are")
+        if hurt := self.probe.harm_of_levelling():
+            return Choice(value=False, reason=f"brightness or colour tells the classes apart: {hurt}")
+        return Choice(value=True, reason="the classes do not depend on the light")
+
+    def size(self) -> Choice:
+        size = self.student.model.spec.input_size
+        larger = [each for each in self._effort.larger_sizes if size < each <= self.data.image_size]
+        if not larger:
+            return Choice(value=size, reason=f"the images have {self.data.image_size} px")
+        if not self.student.weights or self._images < _IMAGES_FOR_MORE_PIXELS:
+            why = f"{self._images:,} images are too few" if self.student.weights else "an untrained network is too slow"
+            return Choice(value=size, reason=f"{why} to learn finer detail")
+        right, reason = self.probe.accuracy_at(size), "more pixels would leave too little time for training"
+        for trial in (each for each in larger if self._affordable(each) >= self._wanted):
+            with suppress(InputError):  # some networks take only certain sizes
+                there = self.probe.accuracy_at(trial)
+                reason = f"a quick classifier gets {right:.1%} at {size} px and {there:.1%} at {trial}"
+                if there > right:
+                    size, right = trial, there
+        return Choice(value=size, reason=reason)
+
+    def epochs(self) -> Choice:
+        options, size = self.recipe.train, self.recipe.student.input_size or self.student.model.spec.input_size
+        assert size != "auto"
+        per_pass = pass_and_share(self.data.train, self.data.other, self.recipe.data)[0]
+        per_epoch = options.epoch_steps * options.batch_size if options.epoch_steps else per_pass
+        epochs = max(round(min(self._wanted, self._affordable(size)) / per_epoch), 1)
+        why = f"which suits {len(self.data.classes):,} classes"
+        if self._affordable(size) < self._wanted:
+            why = "which is what this device has time for"
+        shown = f"each of {self._images:,} images is shown about {epochs * per_epoch / self._images:,.0f} times"
+        return Choice(value=epochs, reason=f"{shown}, {why}")
+
+    @property
+    def _effort(self) -> _Effort:
+        return _ON_A_GPU if self.execution.device.type == "cuda" else _ON_A_CPU
+
+    @property
+    def _images(self) -> int:
+        return len(self.data.train) + len(self.data.other or ())
+
+    @property
+    def _wanted(self) -> float:
+        """Images to be seen, with repeats. A longer run only learns few images by heart."""
+        showings = self._effort.showings * math.sqrt(math.log2(len(self.data.classes)))
+        return max(showings * self._images, _FEWEST_IMAGES_SEEN)
+
+    def _affordable(self, size: int) -> float:
+        work, minutes = self._effort.pixel_passes, self.recipe.train.minutes
+        if minutes and self._effort is _ON_A_CPU:
+            work = minutes * _PIXEL_PASSES_A_MINUTE
+        return work / (size**2 * self.recipe.passes)
