@@ -13,6 +13,7 @@ nav:
       - photos.md
       - own-model.md
       - report.md
+      - light.md
       - threats.md
       - demo.md
       - export.md

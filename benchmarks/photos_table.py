@@ -13,9 +13,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 import robustc
+from robustc.recipe.load import load_recipe
 from robustc.runs import Run
 
-EPOCHS_WITHOUT_TEACHER = 10  # more than make up for the time of the teacher and the unlabelled photos
+STEPS_WITHOUT_TEACHER = 1.25  # times as many, which more than makes up for the teacher's time
 
 
 class Row(NamedTuple):
@@ -44,7 +45,8 @@ def settings(row: Row, root: Path, changes: list[str]) -> list[str]:
     if row.unlabelled:
         keys.append(f"data.unlabelled={root / row.photos}-unlabelled")
     if not row.teacher:
-        keys += ["teacher=null", f"train.epochs={EPOCHS_WITHOUT_TEACHER}"]
+        steps = load_recipe("photos", keys).recipe.train.epoch_steps
+        keys += ["teacher=null", f"train.epoch_steps={round(STEPS_WITHOUT_TEACHER * steps)}"]
     return keys
 
 

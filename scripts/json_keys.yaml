@@ -6,6 +6,7 @@ documents:
   export: "`export.json`, and `export --json`"
   predict: "`predict --json`, for each image"
   compare: "`compare --json` and `sweep --json`"
+  frontier: "`frontier --json`"
   data: "`data --json`"
   dry run: "`distill --dry-run --json`"
   demo: The demo's API
@@ -50,6 +51,9 @@ keys:
   calibration: How well confidence matches accuracy, under the keys `clean` and `attacked`
   channels: 1 for grey, 3 for colour
   checks: One entry for each optional part
+  chosen: What each `auto` became, by recipe key
+  chosen.reason: Why
+  chosen.value: The value
   class: The class's name
   class_count: The number of classes
   class_counts: For each split, the images of each class
@@ -64,7 +68,7 @@ keys:
   confidence: The model's probability for that class, from 0 to 1
   confusion: Under `clean` and `attacked`, lists of true class, predicted class and count
   copies: The groups of images that are copies of one another
-  corrupted: The mean accuracy over all corruptions and severities
+  corrupted: The mean accuracy over the ten published corruptions and their severities
   corruptions: The accuracy for each corruption and severity
   cure: How to get it
   data: The images that were used
@@ -97,6 +101,7 @@ keys:
   folder: The export folder
   fooled: The images that it fooled
   format: The version of the stored format
+  frontier.reason: Why that run is recommended, or why none is
   gradients: Where the attacks took their gradients from
   graph: The ONNX file that a teacher is
   groups: Runs that differ only in their seed, taken together
@@ -113,7 +118,9 @@ keys:
   largest_change: The most that any pixel moved, in levels
   latency_ms: The median time for one image
   latency_p95_ms: The time that one call in twenty exceeds
+  levels: Whether the network first stretches each channel from black to white
   licence: The licence, if it is known
+  light: "Clean accuracy in other light: `half`, `quarter`, `double`, `warm`, `cool` and `flat`"
   macs: The multiplications for one image
   manifest.model: The student's network and preprocessing
   manifest.teacher: The teacher's network and weights
@@ -163,6 +170,7 @@ keys:
   robustc: robustc's version
   role: What part it plays
   rules: The version of the rules by which the images are read and split
+  recommended: The run to export; `null` if no student beats guessing under attack
   run: The run
   runs.attacks: The names of the attacks
   runs.threat: The threat, in words
@@ -188,6 +196,7 @@ keys:
   steps: The number of steps
   student: The model's size
   student_clean: The student's clean accuracy on the teacher's images
+  students: One entry for each budget, the smallest first
   suite: The list of attacks
   target: The class that was aimed at
   target_reached: Whether the model now says the target; `null` if there is none, or the model was not attacked

@@ -20,7 +20,7 @@ from robustc.cli.main import app
 from robustc.evaluation.export_table import ExportTable
 from robustc.evaluation.report import Report
 from robustc.manifest import Manifest
-from robustc.recipe.essentials import essentials
+from robustc.recipe.essentials import as_run, essentials
 from robustc.recipe.load import check_keys
 from robustc.recipe.locate import shipped_recipes
 from robustc.recipe.method_options import METHOD_OPTIONS
@@ -72,7 +72,7 @@ def keys_in(prefix, document):
     for item in document if isinstance(document, list) else [document]:
         for key, value in item.items() if isinstance(item, dict) else ():
             yield f"{prefix}{key}"
-            if key not in ("attacks", "recipe"):  # their keys are the attacks' names, and the recipe's
+            if key not in ("attacks", "recipe", "chosen"):  # their keys are the attacks' names, and the recipe's
                 yield from keys_in(f"{prefix}{key}.", value)
 
 
@@ -96,6 +96,8 @@ def json_surface(run):
     photos = write_scenes(Path("photos"), {"a": 9, "b": 9})
     shutil.copy(photos / "a/0000.png", photos / "a/copy.png")
     yield from keys_in("json data ", cli_json("data", photos))
+    quick = TINY | {"train.max_steps": 1, "evaluate.limit": 2}
+    yield from keys_in("json frontier ", cli_json("frontier", "quickstart_road", *sets(quick), "--budgets", "0,0.1"))
     yield from keys_in("json dry run ", cli_json("distill", "quickstart_road", *sets(TINY), "--dry-run"))
 
 
@@ -162,7 +164,7 @@ def test_an_interrupted_run_still_resumes_to_where_it_would_have_ended(stored, n
 @pytest.mark.parametrize("method", FIRST_OPTIONS)
 def test_keys_added_later_do_not_orphan_cached_teachers(method):
     stored = FIRST_RECIPE | {"method": FIRST_OPTIONS[method]}
-    assert essentials(check_keys(stored).model_dump(mode="json")) == essentials(stored)
+    assert essentials(as_run(check_keys(stored)).model_dump(mode="json")) == essentials(stored)
 
 
 @pytest.mark.parametrize(("centred", "seeds"), [(False, [[0, 1]]), (True, [[0], [1]])])

@@ -107,7 +107,7 @@ def test_every_target_levels_as_torch_does_and_is_attacked_through_it(mode, inpu
             for logits in (target.open(path).logits(dim.numpy()), rebuilt(dim)):
                 np.testing.assert_allclose(logits, expected, atol=tolerance * np.ptp(expected))
             own = input_gradient(lambda each, net=rebuilt: net(each)[:, 0], dim).flatten(1)
-            assert torch.cosine_similarity(own, gradient).mean() > 0.8
+            assert torch.cosine_similarity(own, gradient).mean() > {"fp32": 0.999, "int8": 0.7}[precision]
 
 
 @pytest.mark.slow

@@ -47,7 +47,8 @@ def stripes(axis):
 
 
 def slant(sign):
-    return lambda x: x / 2 + 127 * ((np.indices(x.shape)[0] + sign * np.indices(x.shape)[1]) // 6 % 2)
+    """Its stripes start anywhere, so that only their direction tells."""
+    return lambda x: x / 2 + 127 * ((np.indices(x.shape)[0] + sign * np.indices(x.shape)[1] + x[0, 0, 0]) // 6 % 2)
 
 
 def job_for(**overrides):
@@ -89,7 +90,7 @@ def test_a_student_tells_day_from_night_only_because_auto_left_the_light_alone()
 def test_leaving_one_out_equals_fitting_without_it():
     torch.manual_seed(0)
     labels = torch.arange(30) % 3
-    features = torch.randn(30, 4, dtype=torch.float64) + labels[:, None] / 2
+    features = torch.randn(30, 4, dtype=torch.float64) + labels[:, None]
     kernel = np.exp(-(torch.cdist(features, features).numpy() ** 2) / (2 * features.numpy().var(0).sum()))
     expected = []
     for row in range(30):
