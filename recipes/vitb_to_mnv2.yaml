@@ -1,4 +1,4 @@
-description: A pretrained ViT-B teaches MobileNetV2 by STARSHIP on CIFAR-10. With no GPU, a smaller job of an hour.
+description: A pretrained ViT-B teaches MobileNetV2 by STARSHIP on CIFAR-10. With no GPU, a smaller job.
 seed: 0
 data: {source: cifar10}  # or a local copy: --set data.source=cifar10.npz
 threat: {norm: linf, eps: 8/255}
@@ -16,4 +16,4 @@ without_gpu:
   student: {weights: timm, input_size: auto}
   method: {label_share: 0.5, clean_pass: false}
   attack: {name: n_fgsm, warmup: 0.15}
-  train: {epochs: auto, optimizer: muon, lr: 0.03, weight_decay: 2e-3, warmup: 0.1}
+  train: {epochs: auto, max_steps: 4600, optimizer: muon, lr: 0.03, weight_decay: 2e-3, warmup: 0.1}

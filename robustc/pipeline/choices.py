@@ -97,7 +97,8 @@ class _Chooser:
         size = self.student.model.spec.input_size
         larger = [each for each in self._effort.larger_sizes if size < each <= self.data.image_size]
         if not larger:
-            return Choice(value=size, reason=f"the images have {self.data.image_size} px")
+            enlarged = ", which is too few for a network pretrained on ImageNet" * (size > self.data.image_size)
+            return Choice(value=size, reason=f"the images have {self.data.image_size} px{enlarged}")
         if not self.student.weights or self._images < _IMAGES_FOR_MORE_PIXELS:
             why = f"{self._images:,} images are too few" if self.student.weights else "an untrained network is too slow"
             return Choice(value=size, reason=f"{why} to learn finer detail")
@@ -118,7 +119,7 @@ class _Chooser:
         epochs = max(round(min(self._wanted, self._affordable(size)) / per_epoch), 1)
         why = f"which suits {len(self.data.classes):,} classes"
         if self._affordable(size) < self._wanted:
-            why = "which is what this device has time for"
+            why = "which is what there is time for"
         shown = f"each of {self._images:,} images is shown about {epochs * per_epoch / self._images:,.0f} times"
         return Choice(value=epochs, reason=f"{shown}, {why}")
 
@@ -137,7 +138,8 @@ class _Chooser:
         return max(showings * self._images, _FEWEST_IMAGES_SEEN)
 
     def _affordable(self, size: int) -> float:
-        work, minutes = self._effort.pixel_passes, self.recipe.train.minutes
-        if minutes and self._effort is _ON_A_CPU:
-            work = minutes * _PIXEL_PASSES_A_MINUTE
-        return work / (size**2 * self.recipe.passes)
+        """Images that there is time to see at this size, with repeats."""
+        work, options = self._effort.pixel_passes, self.recipe.train
+        if options.minutes and self._effort is _ON_A_CPU:
+            work = options.minutes * _PIXEL_PASSES_A_MINUTE
+        return min(work / (size**2 * self.recipe.passes), (options.max_steps or math.inf) * options.batch_size)
