@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from campaign import archive
-from campaign.plan import RUNS
 from campaign.runner import summary
 from campaign.state import State
 
@@ -38,26 +37,24 @@ def robust(report: dict[str, Any]) -> str:
 def tables(state: State) -> str:
     passed = {name: record for name in state.records if (record := state.passed(name))}
     results = {name: record.result for name, record in passed.items() if isinstance(record.result, dict)}
-    speeds = [
-        speed_row(each, "--compile" in passed[name].command) for name, each in results.items() if "speedup" in each
+    benches = {name: each for name, each in results.items() if "tuned" in each}
+    runs = {name: each for name, each in results.items() if each.get("suite") == "standard"}
+    speeds = [speed_row(each, "--compile" in passed[name].command) for name, each in benches.items()]
+    accuracies = [
+        [f"`{name}`", report["student"]["arch"], len(passed[name].epochs), f"{report['clean']:.1f}%", robust(report)]
+        for name, report in runs.items()
     ]
-    accuracies = []
-    for run in filter(passed.__contains__, RUNS):
-        report, epochs, full = results[run], passed[run].epochs, results.get(f"autoattack-{run}")
-        training = [f"`{run}`", report["student"]["arch"], len(epochs), f"{epochs[-1]['seconds']:.0f}"]
-        accuracies.append([*training, f"{report['clean']:.1f}%", robust(report), robust(full) if full else ""])
-
-    devices = " and ".join(sorted({result["device"] for result in results.values()})) or "no device yet"
-    notes = [f"On {devices}, in {sum(state.seconds.values()) / 60:.1f} minutes."]
-    notes += ["**A rehearsal: these figures mean nothing.**"] * state.rehearsal
-    notes += ["Capture failed, so nothing ran as a CUDA graph."] * (not state.capture)
-    unlisted = {name: record for name, record in state.records.items() if name not in results}
+    devices = " and ".join(sorted({each["device"] for each in (benches | runs).values()})) or "no device yet"
+    notes = [f"On {devices}.", *["**A rehearsal: these figures mean nothing.**"] * state.rehearsal]
+    if "teacher" in runs:
+        notes.append(f"The teacher trained in {passed['teacher'].epochs[-1]['seconds']:.0f} s.")
+    unlisted = {name: record for name, record in state.records.items() if name not in benches | runs}
     paragraphs = [
         " ".join(notes),
         *table(
             ["Student", "Method", "Tuned path", "Images/s", "Ratio", "Peak memory, GB", "Share of the ceiling"], speeds
         ),
-        *table(["Run", "Network", "Epochs", "Seconds", "Clean", "Robust, `standard`", "AutoAttack"], accuracies),
+        *table(["Run", "Network", "Epochs", "Clean", "Robust, `standard`"], accuracies),
         "\n".join(f"- `{name}`: {summary(record)}" for name, record in unlisted.items()),
     ]
     return "\n\n".join(filter(None, paragraphs))

@@ -10,6 +10,7 @@ After each step, the results, logs and students go into an archive. benchmarks/c
 import argparse
 import json
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -18,7 +19,7 @@ sys.path.append(str(Path(__file__).resolve().parents[1] / "scripts"))
 
 import unpack_offline
 from campaign import archive
-from campaign.plan import LoadedRecipe
+from campaign.plan import USUAL_BUDGET, Plan, Step
 from campaign.runner import carry_on, chosen, summary
 from campaign.state import State
 
@@ -36,7 +37,7 @@ def arguments() -> argparse.ArgumentParser:
     add("--only", action="append", default=[], metavar="STEP", help="this step and those that it needs; repeatable")
     add("--retry", action="store_true", help="run failed steps again")
     add("--rehearse", action="store_true", help="tiny networks and few images")
-    add("--budget", type=positive, default=20, metavar="MINUTES", help="for the whole campaign; default: 20")
+    add("--budget", type=positive, default=USUAL_BUDGET, metavar="MINUTES", help="roughly, in all; default: 20")
     add("--minutes", type=positive, default=9, help="for this command; default: 9")
     add("--offline", type=Path, metavar="PARTS", help="the folder of packed parts")
     add("--data", help="default: the packed CIFAR-10, else cifar10, or the sample in a rehearsal")
@@ -46,18 +47,16 @@ def arguments() -> argparse.ArgumentParser:
     return parser
 
 
-def load_state(out: Path, restore: Path | None, rehearsal: bool) -> State:
+def load_state(out: Path, restore: Path | None, new: State) -> State:
     if restore and not (out / archive.STATE).exists():
         archive.restore(restore, out)
-    if not (out / archive.STATE).exists():
-        return State(rehearsal)
-    return State.of(json.loads((out / archive.STATE).read_text()))
+    return State.of(json.loads((out / archive.STATE).read_text())) if (out / archive.STATE).exists() else new
 
 
-def list_steps(plan: LoadedRecipe) -> None:
-    for step in plan.steps():
+def list_steps(steps: list[Step], state: State) -> None:
+    for step in steps:
         print(f"{step.name:20} {step.seconds:4.0f} s  {step.purpose}{'' if step.by_default else ' (needs --only)'}")
-        if record := plan.state.records.get(step.name):
+        if record := state.records.get(step.name):
             print(f"{'':28} {summary(record)}")
 
 
@@ -72,18 +71,19 @@ def main() -> int:
     out = (options.out or Path("runs", "rehearsal" if options.rehearse else "campaign")).resolve()
     folder, data, missing = options.archive or out / "archive", "sample" if options.rehearse else "cifar10", []
     try:
-        state = load_state(out, options.restore or (folder if archive.exists(folder) else None), options.rehearse)
+        earlier = options.restore or (folder if archive.exists(folder) else None)
+        state = load_state(out, earlier, State(options.rehearse, options.budget))
         if options.offline and not options.list:
             missing, data = unpack_offline.unpack(options.offline), str(unpack_offline.HOME / unpack_offline.DATA)
             site = str(unpack_offline.HOME / unpack_offline.SITE)
             os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [site, os.environ.get("PYTHONPATH")]))
     except (archive.Unreadable, unpack_offline.Refused, OSError) as error:
         parser.exit(2, f"Error: {error}\n")
-    plan = LoadedRecipe(state, out, options.data or data, 60 * options.budget)
-    if unknown := set(options.only) - {step.name for step in plan.steps()}:
+    steps = Plan(out, options.data or data, state.budget, state.rehearsal).steps()
+    if unknown := set(options.only) - {step.name for step in steps}:
         parser.exit(2, f"Error: There is no step '{unknown.pop()}'. --list shows them.\n")
     if options.list:
-        list_steps(plan)
+        list_steps(steps, state)
         return 0
     if state.rehearsal != options.rehearse:
         parser.exit(2, f"Error: {out} holds a {'rehearsal' if state.rehearsal else 'campaign'}. Use another --out.\n")
@@ -91,25 +91,26 @@ def main() -> int:
         parser.exit(2, "Error: PyTorch can use no GPU; `robustc doctor` says why. Add --rehearse to try the steps.\n")
 
     out.mkdir(parents=True, exist_ok=True)
-    names = [step.name for step in chosen(plan.steps(), options.only)]
+    steps = chosen(steps, options.only)
+    names = [step.name for step in steps]
     if options.retry:
         state.records = {name: each for name, each in state.records.items() if not (each.problem and name in names)}
-    has_data = bool(options.data) or not missing
-    stopped = carry_on(plan, options.only, 60 * options.minutes, folder, has_data)
-    failed = [name for name in names if name in state.records and not state.passed(name)]
-    if failed:
-        print(f"Failed: {', '.join(failed)}. Each has a log in {out}, and --retry runs them again.")
-    if stopped and stopped.needs_data and not has_data:
+    possible = [step for step in steps if options.data or not missing or not step.needs_data]
+    left = carry_on(possible, state, out, 60 * options.minutes, folder)
+    if failed := [name for name in names if name in state.records and not state.passed(name)]:
+        print(f"Failed: {', '.join(failed)}. Each has a log in {out}. --retry runs them, and what needs them.")
+    if left:
+        print(f"This command's time ran out at {left[0].name}. Repeat it to go on.")
+    elif possible != steps:
         print(f"CIFAR-10 still needs {', '.join(missing)}. Put it in {options.offline}, and repeat the command.")
-    elif stopped:
-        print(f"This command's time ran out at {stopped.name}. Repeat it to go on.")
     else:
-        what = "The chosen steps are" if options.only else "The campaign is"
-        print(f"{what} done, after {sum(state.seconds.values()) / 60:.1f} minutes. The archive is in {folder}.")
+        print(f"{'The chosen steps are' if options.only else 'The campaign is'} done. The archive is in {folder}.")
     return int(bool(failed))
 
 
 if __name__ == "__main__":
+    for stop in (signal.SIGINT, signal.SIGTERM):  # a shell's background job would ignore the first, as would its steps
+        signal.signal(stop, signal.default_int_handler)
     try:
         sys.exit(main())
     except KeyboardInterrupt:

@@ -65,7 +65,7 @@ def bare_passes(trainer: Trainer, teacher_shape: Student, needed: Passes) -> Cal
     execution, student, frozen = learner.execution, learner.student, learner.attack_target()
     shape = {"class_count": student.spec.class_count, "channels": 3, "image_size": student.spec.image_size}
     spec = specify(teacher_shape.arch, teacher_shape, statistics=(student.spec.mean, student.spec.std), **shape)
-    teacher = FrozenCopy(execution.place(build(spec)), execution.dtype)
+    teacher = FrozenCopy(execution.place(build(spec)), execution.dtype, one_size=True)
     attacked = [frozen, teacher] if needed.attacks_teacher else [frozen]
 
     def run() -> None:

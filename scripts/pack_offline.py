@@ -32,7 +32,7 @@ USUAL_STACK = (
     *("torch", "torchvision", "timm", "huggingface-hub", "safetensors", "onnx", "onnxscript", "onnxruntime"),
     *("numpy", "pillow", "matplotlib", "jinja2", "pyyaml", "filelock", "rich", "typer", "pytest", "hypothesis"),
 )
-TEST_TOOLS = ("pytest", "hypothesis")  # all that the gpu tests need of the dev extra
+TEST_TOOLS = ("pytest", "hypothesis", "pyautoattack")  # all that the GPU campaign needs of the dev extra
 
 Installed = dict[str, str | None]  # each package's version, where it is known
 

@@ -1,4 +1,4 @@
-"""All that a campaign has measured and decided so far."""
+"""All that a campaign has measured so far."""
 
 import json
 from dataclasses import asdict, dataclass, field
@@ -18,9 +18,7 @@ class Record:
 @dataclass
 class State:
     rehearsal: bool
-    capture: bool = True  # until the check finds that it fails
-    seconds: dict[str, float] = field(default_factory=dict)  # on each step, its stopped and failed tries included
-    sizes: dict[str, int] = field(default_factory=dict)  # fixed once a step has used them, so that it can resume
+    budget: float  # fixed at the start, since it sizes runs that may have to be resumed
     records: dict[str, Record] = field(default_factory=dict)
 
     @classmethod

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from robustc.attacks.threat import Threat
+from robustc.hardware import cudnn_settings
 
 Logits = Callable[[Tensor], Tensor]  # pixels to logits
 Goal = Callable[[Tensor, Tensor], Tensor]  # (logits, labels) to one number per image, which the attack raises
@@ -34,6 +35,7 @@ class Search:
     """Attacks offer candidates to `settle`, which retires each image as soon as it is fooled.
 
     `x`, `labels` and `targets` cover the images still in the batch; the results cover all that it began with.
+    On a GPU the search may round to TF32, as PyTorch does by default. The judge never does.
     """
 
     def __init__(
@@ -60,9 +62,11 @@ class Search:
         self.margins_left[self._rows] = self.margins_left[self._rows].fmin(margins.to(self.margins_left))
 
     @torch.no_grad()
+    @cudnn_settings(autotune=False, tf32=True)
     def ask(self, x: Tensor) -> Tensor:
         return self.victim.query(x)
 
+    @cudnn_settings(autotune=False, tf32=True)
     def gradient(self, goal: Goal, x: Tensor, model: Logits | None = None) -> tuple[Tensor, Tensor, Tensor]:
         """The logits at `x`, the goal's value and its gradient."""
         model = model or self.victim.guide

@@ -12,7 +12,7 @@ def _conv_bn(inputs: int, outputs: int, kernel: int = 1, stride: int = 1, groups
 
 
 def _activated(layers: list[nn.Module]) -> nn.Sequential:
-    return nn.Sequential(*layers, nn.ReLU6(inplace=True))
+    return nn.Sequential(*layers, nn.ReLU6())  # in place, it would copy its input for the gradient
 
 
 class InvertedResidual(nn.Module):

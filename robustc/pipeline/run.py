@@ -34,6 +34,8 @@ from robustc.train.execution import Execution
 
 Location = str | os.PathLike[str]
 
+_IMAGES_THAT_REPAY_AUTOTUNING = 10**6
+
 
 def distill(
     loaded: LoadedRecipe,
@@ -48,7 +50,6 @@ def distill(
     with (
         joined(execution.device) as group,
         own_randomness(execution.device),
-        cudnn_settings(autotune=execution.tuned, tf32=True),
         keeping_freed_memory(execution.tuned and execution.device.type == "cpu"),
         ExitStack() as held,
     ):
@@ -58,6 +59,8 @@ def distill(
         continued = [earlier] if earlier else [run for run in own if run.started]
         rules = group.on_main(partial(rules_for, loaded.recipe, continued or beside))
         student = fitted_to_its_minutes(_agreed_student(loaded, rules, continued, group), group)
+        long = student.job.images_seen >= _IMAGES_THAT_REPAY_AUTOTUNING
+        held.enter_context(cudnn_settings(autotune=execution.tuned and long, tf32=True))
         if earlier:
             check_extends(student, earlier)
         run = Run(Path(group.on_main(lambda: str(choose_run(loaded.name, student.identity, out, resume).path))))

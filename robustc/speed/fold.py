@@ -31,10 +31,19 @@ class FrozenCopy:
     """Computes what `source` computes in eval mode, as of the last `refresh()`."""
 
     def __init__(
-        self, source: Classifier, dtype: torch.dtype | None = None, passes: float = math.inf, compiled: bool = False
+        self,
+        source: Classifier,
+        dtype: torch.dtype | None = None,
+        passes: float = math.inf,
+        compiled: bool = False,
+        one_size: bool = False,
     ) -> None:
-        """`passes` is how often it will be run between refreshes, which decides how much preparation pays."""
+        """What preparation pays depends on the `passes` between refreshes, and on whether batches have `one_size`."""
         self.dtype = dtype
+        depthwise = any(isinstance(module, nn.Conv2d) and module.groups > 1 for module in source.modules())
+        # cuDNN takes seconds to build channels_last depthwise kernels, and does so anew for each size of batch.
+        costly = depthwise and source.mean.device.type == "cuda" and not one_size
+        self._layout = torch.contiguous_format if costly else torch.channels_last
         self.model = copy.deepcopy(source).eval().requires_grad_(False)
         self._folds: list[tuple[Any, Any, Any]] = []
         folded: set[str] = set()
@@ -49,11 +58,10 @@ class FrozenCopy:
         for module in self.model.modules():
             if dtype and type(module).__name__ in (*_PLAIN_CONVOLUTIONS, "Linear"):
                 module.to(dtype)
-        self.model.to(memory_format=torch.channels_last)
+        self.model.to(memory_format=self._layout)
 
         live, frozen = source.state_dict(keep_vars=True), self.model.state_dict(keep_vars=True)
         self._copies = [(frozen[name], live[name]) for name in frozen if name not in folded and name in live]
-        depthwise = any(isinstance(module, nn.Conv2d) and module.groups > 1 for module in source.modules())
         rearrange = source.mean.device.type == "cpu" and (depthwise or passes >= _PASSES_THAT_REPAY_PACKING)
         self._fixed = fix_convolutions(self.model, lasting=passes == math.inf) if rearrange and not compiled else []
         # Some layers, such as LeViT's attention, keep what they derive from their weights until their mode is set.
@@ -78,7 +86,7 @@ class FrozenCopy:
             module.eval()
 
     def __call__(self, x: Tensor) -> Output:
-        return (self._compiled or run_in)(self.dtype, self.model, x.contiguous(memory_format=torch.channels_last))
+        return (self._compiled or run_in)(self.dtype, self.model, x.contiguous(memory_format=self._layout))
 
 
 def _compiled(model: Classifier, dtype: torch.dtype | None) -> Callable[..., Output] | None:
@@ -115,7 +123,7 @@ def _foldable_pairs(model: Classifier) -> list[tuple[str, str]]:
             hooks.append(module.register_forward_hook(after_convolution))
         elif type(module).__name__ in _PLAIN_NORMS and module.affine and module.track_running_stats:
             hooks.append(module.register_forward_pre_hook(before_norm))
-    with torch.enable_grad():
+    with torch.enable_grad(), torch.backends.cudnn.flags(enabled=False):  # it would build kernels for this one pass
         readers = _count_readers(model(model.blank_images().requires_grad_()).grad_fn)
     for hook in hooks:
         hook.remove()

@@ -25,7 +25,7 @@ class Anchor:
         """The student must still hold its pretrained weights."""
         self._net: Net
         if execution.tuned:
-            self._net = FrozenCopy(student, execution.dtype)
+            self._net = FrozenCopy(student, execution.dtype, one_size=True)
             start = self._net.model
         else:
             start = copy.deepcopy(student).eval().requires_grad_(False)

@@ -86,8 +86,8 @@ class Learner:
         """`labels`, and any stored `answers` of the teacher's, have a row for each image."""
         self.recipe, self.execution = recipe, execution
         self.threat = threat_for(recipe.threat.norm, recipe.threat.eps)
-        self.student = execution.place(student).train()
         method = method_class(recipe.method.name)(recipe.method, student, teacher)
+        self.student = execution.place(student).train()
         self.method = execution.place(method).to(student.mean.dtype).train()
         self.optimizer = Optimizer(student, self.method, recipe.train, execution)
         has_unlabelled, labels = UNLABELLED in labels, labels.to(execution.device)
@@ -100,7 +100,7 @@ class Learner:
             )
         self.graphs: dict[str, Graph] = {}  # replayed in place of the method of that name
 
-        frozen = partial(FrozenCopy, dtype=execution.dtype, compiled=recipe.train.compile)
+        frozen = partial(FrozenCopy, dtype=execution.dtype, compiled=recipe.train.compile, one_size=True)
         self._frozen = frozen(student, passes=recipe.attack.steps or 1) if execution.tuned else None
 
         def fixed(model: Classifier) -> Net:

@@ -30,7 +30,10 @@ def validate(learner: Learner, images: Split) -> dict[str, float]:
     batch_size = min(options.batch_size, options.micro_batch_size or options.batch_size)
     group = learner.execution.group
     for start in range(group.rank * batch_size, len(images), group.size * batch_size):
-        x, labels, rows = gather(images, np.arange(start, min(start + batch_size, len(images))), correct.device)
+        count = min(batch_size, len(images) - start)
+        # A GPU is quicker to repeat some images than to prepare its kernels for a short batch.
+        padded = np.resize(start + np.arange(count), batch_size if correct.device.type == "cuda" else count)
+        x, labels, rows = gather(images, padded, correct.device)
         x = x.contiguous(memory_format=learner.execution.layout)
 
         def score(x_adv: Tensor, labels: Tensor = labels) -> Tensor:
@@ -39,7 +42,7 @@ def validate(learner: Learner, images: Split) -> dict[str, float]:
         tried = [pgd(score, x, learner.threat, steps) if steps else x for steps in attacks.values()]
         with torch.no_grad(), evaluating(student):
             right = torch.stack([student(pixels).argmax(1) == labels for pixels in tried])
-        correct += ((right & right[0]) * weights[rows]).sum(1)
+        correct += ((right & right[0]) * weights[rows])[:, :count].sum(1)
     group.average([correct])
     return {
         name: round(100 * group.size * count / len(images), 2)
