@@ -2,7 +2,7 @@ description: A pretrained ViT teaches a robust MobileNetV2 on your photos. Give 
 data: {source: YOUR_PHOTOS, image_size: 224, balance: true, val_size: 100, unlabelled_share: null, mixup: auto}
 threat: {norm: linf, eps: 4/255}
 teacher: {arch: timm/vit_small_patch16_224.augreg_in21k_ft_in1k, ask: once, views: 1500}
-student: {arch: mobilenetv2, weights: timm, input_size: auto}
+student: {arch: mobilenetv2, weights: auto, input_size: auto}
 method: {name: starship, label_share: 0.5, clean_pass: false, head_reaches_backbone: true, head_weight: 3}
 attack: {name: pgd, steps: 2, warmup: 0.3}
 train: {epochs: auto, epoch_steps: 250, batch_size: 32, optimizer: adamw, lr: auto, weight_decay: 0.05, schedule: cosine,

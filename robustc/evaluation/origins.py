@@ -11,7 +11,7 @@ from robustc.files import cache_folder
 from robustc.models.hub import CARD, timm_entry
 from robustc.recipe.load import read_keys
 from robustc.recipe.robust_weights import robust_weights_if_known
-from robustc.recipe.schema import HUB, TIMM_WEIGHTS
+from robustc.recipe.schema import HUB, OWN_WEIGHTS, TIMM_WEIGHTS
 from robustc.runs import Run
 
 
@@ -20,6 +20,8 @@ def licence_of(arch: str, location: str) -> str | None:
     from huggingface_hub import try_to_load_from_cache
     from huggingface_hub.repocard import metadata_load
 
+    if location == OWN_WEIGHTS:
+        return "apache-2.0"  # as are the networks that it learned from
     if robust := robust_weights_if_known(location):
         return robust.release.licence
     card: object = Path(location) / CARD

@@ -9,15 +9,18 @@ from robustc.console import say
 from robustc.errors import InputError, first_line
 from robustc.files import cache_folder
 from robustc.recipe.robust_weights import ROBUST, misfit, robust_weights
-from robustc.recipe.schema import HUB, TIMM_EQUIVALENTS, TIMM_WEIGHTS
+from robustc.recipe.schema import HUB, OWN_WEIGHTS, TIMM_EQUIVALENTS, TIMM_WEIGHTS
 from robustc.runs import Run, open_run
 
+OWN_START = Path(__file__).with_name("mobilenetv2_start.safetensors")
 _WEIGHTS = ("model.safetensors", "pytorch_model.bin")
 CARD = "README.md"  # which states the licence
 _SETTINGS = ("config.json", "preprocessor_config.json")
 
 
 def weights_file(location: str, arch: str) -> Path:
+    if location == OWN_WEIGHTS:
+        return OWN_START
     if location == TIMM_WEIGHTS:
         return _download(arch.removeprefix(HUB) if arch.startswith(HUB) else timm_entry(arch))
     if location.startswith(ROBUST):

@@ -14,7 +14,7 @@ from robustc.hardware import own_randomness
 from robustc.manifest import Choice
 from robustc.models.network import Network
 from robustc.pipeline.probe import Probe
-from robustc.recipe.schema import HUB, TIMM_WEIGHTS, Recipe
+from robustc.recipe.schema import HUB, NAMED_WEIGHTS, Recipe
 from robustc.train.execution import Execution
 
 Choices = Mapping[str, Choice]  # by key
@@ -53,7 +53,7 @@ def with_values(recipe: Recipe, values: Mapping[str, Any]) -> Recipe:
 def first_size(recipe: Recipe, data: Dataset) -> int:
     """The input size that `auto` starts from. ImageNet's networks shrink 32 px to a single one."""
     weights = recipe.student.weights or ""
-    of_imagenet = (weights == TIMM_WEIGHTS or weights.startswith(HUB)) and not recipe.student.stem_stride
+    of_imagenet = (weights in NAMED_WEIGHTS or weights.startswith(HUB)) and not recipe.student.stem_stride
     return min(max(data.image_size, _SMALLEST_FOR_IMAGENET * of_imagenet), _USUAL_SIZE)
 
 

@@ -26,7 +26,7 @@ from robustc.models.pretrained import Pretrained
 from robustc.pipeline.choices import EPOCHS, MINUTES, SIZE, STEPS, Choices, choose, first_size, with_values
 from robustc.recipe.load import LoadedRecipe
 from robustc.recipe.method_options import NaturalOptions
-from robustc.recipe.schema import Recipe, Shape
+from robustc.recipe.schema import OWN_WEIGHTS, Recipe, Shape
 from robustc.train import board
 from robustc.train.execution import Execution
 from robustc.train.loop import Trainer
@@ -168,7 +168,8 @@ def prepare(
         student = build(at_input_size(student.spec, int(chosen[SIZE].value)))
     reading = {"fit": recipe.data.fit, "white_level": data.white_level, "levels": recipe.data.light}
     spec = student.spec.model_copy(update={"started_from": file_hash(weights.path) if weights else None, **reading})
-    recipe = recipe.model_copy(update={"train": with_suited_rate(recipe.train, student, pretrained=bool(weights))})
+    own_start = recipe.student.weights == OWN_WEIGHTS
+    recipe = recipe.model_copy(update={"train": with_suited_rate(recipe.train, student, bool(weights), own_start)})
     own_images = len(data.train) + len(data.other or ())
     start = weights.path if weights else None
     job = Job(loaded.name, recipe, data, spec, student.macs(), start, execution, own_images, chosen)

@@ -18,9 +18,10 @@ from robustc.pipeline.labelling import Labelling
 from robustc.pipeline.onnx_teacher import onnx_teacher
 from robustc.pipeline.stage import Stage
 from robustc.pipeline.teacher import GivenTeacher, Teacher
+from robustc.pipeline.teachers_classes import in_the_teachers_classes
 from robustc.pipeline.training import Training
 from robustc.recipe.load import LoadedRecipe
-from robustc.recipe.schema import ONNX
+from robustc.recipe.schema import ONNX, TEACHERS_CLASSES
 from robustc.runs import Run, open_run
 
 Done = Callable[[Stage], bool]
@@ -71,6 +72,8 @@ def _keep_earlier_teacher(student: Training, run: Run) -> None:
 def _training(
     name: str, role: str, loaded: LoadedRecipe, data: Dataset | None, rules: int, earlier: Choices | None
 ) -> Training:
+    if loaded.recipe.data.source == TEACHERS_CLASSES:
+        data = data or in_the_teachers_classes(loaded.recipe)
     job = prepare(loaded, data, rules, earlier)
     job = replace(job, data=after_runs(job.data, job.recipe.data.source, parents(job.recipe)))
     teacher, plain = _teacher(loaded, job)

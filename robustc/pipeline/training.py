@@ -135,13 +135,16 @@ class Training(Stage):
         teacher = seeing_the_students_pixels(self.teacher.spec, job.spec) if self.teacher else None
         with explaining_out_of_memory(job, self.role):
             trainer = job.trainer_for_timing(teacher, answered=self.labelling is not None)
-            trainer.speed_up()
+            trainer.speed_up(check=False)  # nothing is kept, and untrained networks may not repeat their own step
             part = whole = trainer.batches.batch_size // job.execution.group.size
             if quickly and device.type == "cpu":  # where a whole batch could take a minute
                 part = min(whole, default_batch_size(job.spec.input_size, device, job.macs))
             per_step = trainer.seconds_per_step(seconds, most_steps, part) * whole / part
 
-            few, started = trainer.val.first(part * job.execution.group.size), time.perf_counter()
+            few = trainer.val.first(part * job.execution.group.size)
+            if device.type == "cuda":  # the first pass builds kernels, which takes far longer than running them
+                validate(trainer.learner, few)
+            started = time.perf_counter()
             validate(trainer.learner, few)
         per_validation = (time.perf_counter() - started) * len(trainer.val) / len(few)
         return Pace(per_step, per_validation, trainer.per_epoch, trainer.total_steps)

@@ -21,7 +21,7 @@ from robustc.recipe.method_names import method_name, options_if_known
 from robustc.recipe.method_options import ArdOptions, StarshipOptions
 from robustc.recipe.overrides import Change, Overrides, apply_overrides, read_overrides
 from robustc.recipe.problems import explain
-from robustc.recipe.schema import NO_SOURCE_YET, ONNX, Data, Recipe, Shape
+from robustc.recipe.schema import NO_SOURCE_YET, ONNX, TEACHERS_CLASSES, Data, Recipe, Shape
 from robustc.recipe.text import MAX_BYTES, parse_yaml
 from robustc.recipe.values import parse_number
 
@@ -234,7 +234,7 @@ def _resolve_paths(keys: dict[str, Any]) -> list[str]:
 
 
 def _resolve(key: str, value: str) -> str:
-    if (key, value) == ("source", NO_SOURCE_YET):
+    if key == "source" and (value == NO_SOURCE_YET or (value == TEACHERS_CLASSES and not absolute(value).exists())):
         return value
     if key in ("source", "extra", "unlabelled"):
         return find_source(value)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from robustc.errors import InputError, near_match
 from robustc.recipe.robust_weights import ROBUST, robust_weights
-from robustc.recipe.schema import HUB, IMAGENET100_AT, NAMED_SOURCES, TIMM_WEIGHTS, named_source
+from robustc.recipe.schema import HUB, IMAGENET100_AT, NAMED_SOURCES, NAMED_WEIGHTS, named_source
 
 
 def shipped_recipes() -> dict[str, Path]:
@@ -51,8 +51,8 @@ def find_source(source: str | os.PathLike[str]) -> str:
 
 
 def find_weights(location: str) -> str:
-    """`timm`, `robust:NAME`, `hf:OWNER/NAME[/FILE][@REVISION]`, or an absolute path."""
-    if location == TIMM_WEIGHTS:
+    """`timm`, `robustc`, `auto`, `robust:NAME`, `hf:OWNER/NAME[/FILE][@REVISION]`, or an absolute path."""
+    if location in NAMED_WEIGHTS:
         return location
     if location.startswith(ROBUST):
         return ROBUST + robust_weights(location).name
@@ -79,7 +79,7 @@ def _keeping_its_name(path: Path) -> Path:
 
 def anchored(value: str, folder: Path, is_recipe: bool) -> str:
     """Read a relative path in a recipe file: beside that file if it is there, else from the working directory."""
-    if value in (*NAMED_SOURCES, TIMM_WEIGHTS) or value.startswith(("~", HUB, ROBUST)) or not value.strip():
+    if value in (*NAMED_SOURCES, *NAMED_WEIGHTS) or value.startswith(("~", HUB, ROBUST)) or not value.strip():
         return value
     if value.startswith(IMAGENET100_AT):
         return IMAGENET100_AT + anchored(value.removeprefix(IMAGENET100_AT), folder, is_recipe)

@@ -41,7 +41,9 @@ MAX_IMAGE_SIZE = 1024
 MAX_PARAMETERS = 10**9
 IMAGENET100_AT = "imagenet100:"  # followed by the folder of a copy of ImageNet
 NO_SOURCE_YET = "YOUR_PHOTOS"  # lets a recipe be checked and shown before it is given data
-TIMM_WEIGHTS, HUB = "timm", "hf:"
+TEACHERS_CLASSES = "teacher"  # as a source: data.unlabelled, in the classes that the teacher came with
+TIMM_WEIGHTS, OWN_WEIGHTS, BEST_WEIGHTS, HUB = "timm", "robustc", "auto", "hf:"
+NAMED_WEIGHTS = TIMM_WEIGHTS, OWN_WEIGHTS, BEST_WEIGHTS
 FOREIGN = ("timm/", HUB)  # how the architectures that timm builds begin
 ONNX = "onnx"  # the arch of a teacher whose weights are an ONNX file
 PREACT_RESNETS = tuple(
@@ -88,6 +90,8 @@ def _with_own_weights(keys: Any, always: bool) -> Any:
         arch = architecture(keys["arch"])
     except (ValueError, TypeError, KeyError):  # reported with its key
         return keys
+    if keys.get("weights") == BEST_WEIGHTS:
+        keys = keys | {"weights": OWN_WEIGHTS if arch == "mobilenetv2" and not always else TIMM_WEIGHTS}
     if arch.startswith(HUB) and keys.get("weights") in (None, TIMM_WEIGHTS):
         return keys | {"weights": arch}
     if always and keys.get("weights") is None and (arch.startswith(FOREIGN) or arch in TIMM_EQUIVALENTS):
@@ -227,11 +231,14 @@ class Shape(Strict):
     std: Annotated[tuple[Annotated[Share, Field(gt=0)], ...], Field(min_length=1, max_length=3)] | None = None
     """Likewise."""
     weights: Location | None = None
-    """[Weights](weights.md) to start from: `timm`, `robust:NAME`, `hf:OWNER/NAME[/FILE]`, a file or a run."""
+    """[Weights](weights.md) to start from: `timm`, `robustc`, `robust:NAME`, `hf:OWNER/NAME[/FILE]`, a file or a run.
+    `auto` is [`robustc`](weights.md#robustcs-own-start) for a MobileNetV2 student, and else `timm`."""
 
     def _check_shape(self, arch: str) -> None:
         if problem := misfit(self.weights, arch, self.width):
             raise ValueError(problem)
+        if self.weights == OWN_WEIGHTS and (arch, self.width) != ("mobilenetv2", 1):
+            raise ValueError(f"robustc's own weights are a mobilenetv2 of width 1. For {arch}, set weights to timm.")
         if arch.startswith(FOREIGN) and (self.width != 1 or self.stem_stride):
             raise ValueError(f"{arch} has no width or stem_stride. Set width to 1 and stem_stride to null.")
         if arch.startswith("wrn-"):

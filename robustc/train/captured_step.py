@@ -19,12 +19,12 @@ _TRIAL_LOSS_SCALE = 64.0  # low, since a step that is skipped for overflow would
 _LOSS_TOLERANCE, _LEAST_COSINE, _LENGTH_TOLERANCE = 0.05, 0.8, 0.15
 
 
-def capture(learner: Learner, batches: list[Images], record: Recorder = record_cuda_graph) -> bool:
-    """Leaves the learner's state as it was. `batches` are two different ones, to try it on."""
+def capture(learner: Learner, batches: list[Images], record: Recorder = record_cuda_graph, check: bool = True) -> bool:
+    """Leaves the learner's state as it was. `batches` are two different ones, to `check` it on."""
     group, start = learner.execution.group, _Snapshot(learner)
     # DistributedDataParallel does its own work in the backward pass, so a group captures only the attack.
     name, example = ("step", batches[0]) if group.size == 1 else ("craft", learner.micro_batches(batches[0])[0])
-    expected, problem = _trials(learner, batches, start), None
+    expected, problem = _trials(learner, batches, start) if check else [], None
 
     def work(x: Tensor, labels: Tensor, rows: Tensor, progress: Tensor, elapsed: Tensor) -> Any:
         return getattr(learner, name)(Images(x, labels, rows), progress, elapsed)
@@ -37,7 +37,7 @@ def capture(learner: Learner, batches: list[Images], record: Recorder = record_c
         problem = f"could not be captured ({first_line(error.__context__ or error)})"
     if group.any_rank(problem is not None)[0]:
         problem = problem or "could not be captured on another GPU"
-    elif group.any_rank(not all(map(_agree, expected, _trials(learner, batches, start))))[0]:
+    elif check and group.any_rank(not all(map(_agree, expected, _trials(learner, batches, start))))[0]:
         problem = "gave other results when captured"
     start.restore()
     if problem:

@@ -96,11 +96,11 @@ class Trainer:
         student.load_state_dict(self.best)
         return student
 
-    def speed_up(self) -> None:
+    def speed_up(self, check: bool = True) -> None:
         """On a GPU, capture the step."""
         options = self.recipe.train
         if self.device.type == "cuda" and options.tuned and options.capture and self.counters.step < self.total_steps:
-            self.captured = capture(self.learner, [self.batches[0], self.batches[1]])
+            self.captured = capture(self.learner, [self.batches[0], self.batches[1]], check=check)
 
     def seconds_per_step(self, seconds: float, most_steps: float = math.inf, at_most: int | None = None) -> float:
         """Really trains, for about `seconds`. A first step, which pays for start-up, is not counted."""

@@ -7,15 +7,16 @@ from robustc.recipe.schema import Train
 
 # By optimiser: with BatchNorm, which makes a layer's scale harmless; without it from scratch; without it, pretrained.
 _RATES = {"adamw": (3e-3, 1e-3, 1e-4), "sgd": (0.1, 0.1, 0.01), "muon": (0.1, 0.1, 0.01)}
+_FROM_OWN_START = 0.5  # it is robust already, so it has less to change and more to lose
 _RUINOUS = 10  # times the rate that suits
 
 
-def with_suited_rate(options: Train, network: nn.Module, pretrained: bool) -> Train:
+def with_suited_rate(options: Train, network: nn.Module, pretrained: bool, own_start: bool = False) -> Train:
     """`lr: auto` becomes a number. A number that would wipe out what the network has learned gets a warning."""
     normalised = any(isinstance(module, nn.BatchNorm2d) for module in network.modules())
     suited = _RATES[options.optimizer][0 if normalised else 1 + pretrained]
     if options.lr == "auto":
-        return options.model_copy(update={"lr": suited * options.lr_scale})
+        return options.model_copy(update={"lr": suited * options.lr_scale * (_FROM_OWN_START if own_start else 1)})
     if pretrained and options.peak_lr > _RUINOUS * suited:
         warn(
             f"train.lr={options.lr:g} is {options.peak_lr / suited:.0f} times the rate that suits this pretrained "

@@ -121,9 +121,9 @@ def test_a_number_frozen_at_capture_is_noticed():
 def test_a_trained_teachers_learner_is_freed_without_the_garbage_collector(monkeypatch):
     watched, alive, speed_up = [], [], Trainer.speed_up
 
-    def watching(trainer):
+    def watching(trainer, **how):
         alive.append(sum(reference() is not None for reference in watched))
-        speed_up(trainer)
+        speed_up(trainer, **how)
         made = trainer.learner
         tensors = *made.student.parameters(), *made._frozen.model.parameters(), *made.optimizer.state().values()
         watched.extend(map(weakref.ref, (made, made.graphs["step"], *tensors)))
