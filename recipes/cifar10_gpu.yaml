@@ -1,4 +1,4 @@
-description: What won in cifar10_hour, on a whole ResNet-18, with no teacher. Not yet run at this scale. For a GPU.
+description: What won in cifar10_hour, on a whole ResNet-18, with no teacher. Two minutes on an H100.
 data: {source: cifar10}
 threat: {norm: linf, eps: 8/255}
 student: {arch: resnet18}

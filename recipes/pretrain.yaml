@@ -1,4 +1,4 @@
-description: Make a robust start for student.weights from photos with no labels. Give --set data.unlabelled=FOLDER. For a GPU.
+description: A robust start from photos with no labels. Give --set data.unlabelled=FOLDER. For a GPU.
 data: {source: teacher, image_size: 176, val_size: 256, flip: true, light: true, crop: 0.3, mixup: 0.5}
 threat: {norm: linf, eps: 4/255}
 teacher: {arch: timm/vit_small_patch16_224.augreg_in21k_ft_in1k, input_size: 176, adapt: none, ask: always}

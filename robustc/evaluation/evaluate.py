@@ -29,7 +29,7 @@ from robustc.hardware import pick_device
 from robustc.manifest import Manifest, ModelCard, TeacherRecord
 from robustc.models.store import load_student, load_teacher
 from robustc.recipe.locate import absolute, find_source
-from robustc.recipe.schema import Evaluate
+from robustc.recipe.schema import TEACHERS_CLASSES, Evaluate
 from robustc.runs import Run, open_run
 
 
@@ -77,6 +77,8 @@ def images_for(card: ModelCard, data: Any, limit: int | None) -> tuple[str, Spli
     if not (data is None or is_location(data)):
         given = in_memory.read_in_memory(data, limit, reading=Reading.of(card))
         return in_memory.NAME, *load_test_images(in_memory.NAME, card, limit, given)
+    if data is None and card.data.source == TEACHERS_CLASSES:
+        raise InputError("This run is a start for other runs, and has no test images. Give it as student.weights.")
     try:
         source = find_source(card.data.source if data is None else data)
     except InputError as error:

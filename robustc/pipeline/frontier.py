@@ -15,6 +15,7 @@ from robustc.pipeline.plan import student_stage
 from robustc.pipeline.run import distill
 from robustc.recipe.load import LoadedRecipe
 from robustc.recipe.overrides import apply_overrides
+from robustc.recipe.schema import OWN_WEIGHTS, TIMM_WEIGHTS
 from robustc.runs import Run
 
 # In whole runs. With each student's evaluation, it all takes under twice as long as one.
@@ -39,6 +40,8 @@ def train_frontier(loaded: LoadedRecipe, budgets: list[float], folder: Path) -> 
             own["attack.step_size"] = step * eps / loaded.recipe.threat.eps or None
         if number:
             own["student.weights"] = str(runs[number - 1].path)
+        elif not eps and loaded.recipe.student.weights == OWN_WEIGHTS:
+            own["student.weights"] = TIMM_WEIGHTS  # a robust start has paid some of the price that is to be shown
         if number and budgets[number - 1]:  # it is used to attacks already
             own["attack.warmup"] = 0.0
         recipe = with_values(loaded.recipe, shared | own).model_copy(update={"natural_twin": False})

@@ -13,7 +13,7 @@ from robustc.errors import some_of
 from robustc.manifest import FIRST_RULES, RULES, Choice, Manifest
 from robustc.pipeline.choices import AUTO_KEYS, Choices, value_of
 from robustc.pipeline.identity import changed_keys, settings_of, stored_recipe
-from robustc.recipe.schema import Data, Recipe
+from robustc.recipe.schema import TEACHERS_CLASSES, Data, Recipe
 from robustc.runs import Run, open_run
 
 
@@ -56,6 +56,9 @@ def parents(recipe: Recipe) -> list[Manifest]:
 
 
 def announce_images(data: Dataset, options: Data) -> None:
+    if options.source == TEACHERS_CLASSES:
+        say(f"Images: {len(data.other or ()):,}. Accuracy is agreement with the teacher, on {len(data.val):,} more.")
+        return
     each = np.bincount(data.train.labels, minlength=len(data.classes))
     classes = some_of([f"{name} ({count:,})" for name, count in zip(data.classes, each, strict=True)], 12)
     counts = ", ".join(f"{count:,} {part}" for part, count in data.counts(options).items())

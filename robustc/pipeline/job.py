@@ -21,12 +21,13 @@ from robustc.manifest import FIRST_RULES, RULES, Choice, Manifest, ModelSpec, Th
 from robustc.methods.registry import method_class
 from robustc.models.build import build
 from robustc.models.classifier import Classifier, Output
+from robustc.models.hub import weights_file
 from robustc.models.network import Network, at_input_size, open_network
 from robustc.models.pretrained import Pretrained
 from robustc.pipeline.choices import EPOCHS, MINUTES, SIZE, STEPS, Choices, choose, first_size, with_values
 from robustc.recipe.load import LoadedRecipe
 from robustc.recipe.method_options import NaturalOptions
-from robustc.recipe.schema import OWN_WEIGHTS, Recipe, Shape
+from robustc.recipe.schema import OWN_WEIGHTS, TIMM_WEIGHTS, Recipe, Shape
 from robustc.train import board
 from robustc.train.execution import Execution
 from robustc.train.loop import Trainer
@@ -92,7 +93,12 @@ class Job:
         )
         data = replace(self.data, other=self.data.other if recipe.data.extra else None)
         own_images = len(data.train) + len(data.other or ())
-        return replace(self, name=f"{self.name}_twin", recipe=recipe, data=data, own_images=own_images)
+        twin = replace(self, name=f"{self.name}_twin", recipe=recipe, data=data, own_images=own_images)
+        if recipe.student.weights != OWN_WEIGHTS:
+            return twin
+        start = weights_file(TIMM_WEIGHTS, self.spec.arch)  # from a robust start it would be no ordinary model
+        spec = self.spec.model_copy(update={"started_from": file_hash(start)})
+        return replace(twin, recipe=with_values(recipe, {"student.weights": TIMM_WEIGHTS}), spec=spec, start=start)
 
     def trainer(
         self, teacher: Classifier | None, natural: Classifier | None = None, answers: Output | None = None

@@ -26,7 +26,7 @@ def in_the_teachers_classes(recipe: Recipe) -> Dataset:
     options, teacher = recipe.data, recipe.teacher
     if not teacher or not teacher.arch or teacher.arch == ONNX:
         raise InputError("Photos with no labels need a pretrained network to learn from. Give teacher.arch.")
-    photos = list_others(options, [], RULES, warn)
+    photos = list_others(options, [], RULES, warn) if options.unlabelled else None
     if not photos or len(photos) < _FEWEST_PHOTOS:
         raise InputError("This recipe learns from thousands of photos. Say where: --set data.unlabelled=FOLDER")
     size, channels = own_shape(photos)

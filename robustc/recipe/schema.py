@@ -136,7 +136,7 @@ Column = Annotated[str, Field(min_length=1, max_length=1000, coerce_numbers_to_s
 class Data(Strict):
     source: Location
     """`sample`, `cifar10`, `cifar100`, `fashion-mnist`, `imagenet100:FOLDER`, a folder, a table or an `.npz`: see
-    [data](data.md)."""
+    [data](data.md). `teacher` is for [`pretrain`](weights.md#a-start-from-your-own-photos)."""
     image_size: ImageSize | None = None
     """The side of the square that models are given, from 8 to 1,024. If null, the images' own, up to 224."""
     channels: Annotated[int, _among(1, 3)] | None = None
@@ -238,7 +238,7 @@ class Shape(Strict):
         if problem := misfit(self.weights, arch, self.width):
             raise ValueError(problem)
         if self.weights == OWN_WEIGHTS and (arch, self.width) != ("mobilenetv2", 1):
-            raise ValueError(f"robustc's own weights are a mobilenetv2 of width 1. For {arch}, set weights to timm.")
+            raise ValueError("robustc's own weights fit only a mobilenetv2 of width 1. Set weights to timm or null.")
         if arch.startswith(FOREIGN) and (self.width != 1 or self.stem_stride):
             raise ValueError(f"{arch} has no width or stem_stride. Set width to 1 and stem_stride to null.")
         if arch.startswith("wrn-"):

@@ -17,6 +17,7 @@ from robustc.attacks.goals import log_odds_against
 from robustc.attacks.search import Search, Victim
 from robustc.attacks.threat import threat_for
 from robustc.evaluation.eval_model import quick_logits
+from robustc.evaluation.suite import measuring
 
 SHORT = [kind if kind.endswith("fgsm") else f"{kind}-12" for kind in KINDS if kind != "patch"]  # it has no budget
 
@@ -181,3 +182,16 @@ def test_attack_names():
     for name, message in (("sqare", "Did you mean 'square'"), ("fgsm-5", "one step"), ("pgd-0", "not an attack")):
         with pytest.raises(InputError, match=message):
             named_attack(name)
+
+
+@pytest.mark.parametrize("name", ["apgd-ce-12", "fab-t-12", "square-12"])
+def test_the_search_may_round_to_tf32_and_the_judge_never_does(name):
+    model, x, labels, _ = linear_problem("linf")
+    rounded = {"search": set(), "judge": set()}
+
+    def noting(role):
+        return lambda x: [rounded[role].add(torch.backends.cudnn.allow_tf32), model(x)][1]
+
+    with measuring(torch.device("cpu")):
+        attacked(name, noting("search"), threat_for("linf", 0.05), x, labels, classes=2, judge=noting("judge"))
+    assert rounded == {"search": {True}, "judge": {False}}

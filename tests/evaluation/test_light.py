@@ -133,3 +133,10 @@ def test_a_levelling_student_gives_the_same_answers_however_it_is_opened(caplog)
     assert reports[0]["light"]["half"] == pytest.approx(reports[0]["clean"], abs=5)
     robustc.load("run").plain_state_dict()
     assert "stretched" in caplog.text
+
+
+def test_the_manuals_levelling_is_the_models():
+    page = (Path(__file__).parents[2] / "docs/light.md").read_text()
+    exec(page.partition("```python")[2].partition("```")[0], names := {})
+    x = torch.cat([in_light(pixels([scene(0), scene(1)]), name) for name in LIGHTS])
+    torch.testing.assert_close(names["levelled"](x), levelled(x))
