@@ -161,7 +161,10 @@ keys:
   recipe: The recipe, with every default
   reference: The student's own figures, in PyTorch
   models.reference: The class that counts as right
-  report.duplicates: Test images that are copies of what the model or its teachers learned from
+  report.duplicates: Test images that are copies of what the model or its teachers learned from. They are not scored.
+  report.verdict: How far the figures [can be trusted](evaluation.md#the-verdict)
+  report.verdict.level: "`good`, `doubtful` or `poor`"
+  report.verdict.reasons: The warnings that are about the measurement, and name no file
   report.patch_size: The patch's share of the image's area
   robust: Robust accuracy
   robust_by: The attack behind that figure
@@ -228,4 +231,4 @@ keys:
   weights_sha256: The hash of the weights
   white_level: The value of white, in images with over 8 bits
   width: Scales the network's channels
-  without_duplicates: The figures without those copies
+  without_duplicates: In older reports, whose headline counted those copies, the figures without them

@@ -42,7 +42,8 @@ def evaluate_file(path: Path, options: Options) -> dict[str, Any]:
         file = ExportedFile(runtime, path, card.model, where)
         student = quick_logits(load_student(run).to(where)) if at_home else None
         model = file.eval_model(student, str(at_home), options.batch_size)
-        source, images, warnings = images_for(card, options.data, options.limit)
+        source, given, warnings = images_for(card, options.data, options.limit)
+        images = given.without_repeats()
         baseline = options.baseline.on_its_own_terms(images, card.classes) if options.baseline else None
         if options.transfer_from is not None:
             model = with_source(model, card, options.transfer_from, images)
@@ -55,7 +56,7 @@ def evaluate_file(path: Path, options: Options) -> dict[str, Any]:
                 "so the true robust accuracy is probably lower. Evaluate the file inside its run's export folder."
             )
         evaluation = run_suite(model, images, request)
-        report = build_report(evaluation, request, card, str(path), source, baseline)
+        report = build_report(evaluation, request, card, str(path), source, given, baseline)
         shown = pictures(evaluation, None, card.classes, request)
     gradients = [name for name, used in (("its graph in PyTorch", file.rebuilt), ("the fp32 student", student)) if used]
     report.runtime, report.gradients = runtime.name, " and ".join(gradients) or None

@@ -70,7 +70,7 @@ def export_run(
 
     with run.locked(), measuring(where):
         source, images, warnings = images_for(manifest, data, limit)
-        train = None
+        images, train = images.without_repeats(), None
         if "int8" in precisions:
             train, images, about_calibration = load_training_images(source, manifest, _TRAINING_IMAGES, scored=images)
             warnings += about_calibration
@@ -80,11 +80,11 @@ def export_run(
             each.check_graph(graph)
         student = from_classifier(network, manifest.weights_sha256, where)
         student = replace(student, victim=replace(student.victim, source=student.victim.guide))
-        gate = Gate(student, manifest, images, request, max_drop)
+        gate = Gate(student, manifest, images, request, max_drop, least)
         eager, folder = TorchRuntime(run, device), ExportFolder(run)
 
         def record(timing: Timing | None) -> ExportTable:
-            table = _table(gate, folder, eager, timing, least, warnings)
+            table = _table(gate, folder, eager, timing, warnings)
             table.write(run.export_file)
             return table
 
@@ -120,18 +120,11 @@ def _targets(names: list[str], precisions: list[str], device: str) -> list[Targe
     return targets
 
 
-def _table(
-    gate: Gate, folder: ExportFolder, eager: Runtime, timing: Timing | None, least: Thresholds, warnings: list[str]
-) -> ExportTable:
+def _table(gate: Gate, folder: ExportFolder, eager: Runtime, timing: Timing | None, warnings: list[str]) -> ExportTable:
     """With no `timing`, the export is still under way."""
     run, images, request = folder.run, gate.images, gate.request
-    problems = [
-        f"{row.path}: {shortfall}."
-        for row in folder.files
-        if row.clean is not None and row.robust is not None
-        for shortfall in least.shortfalls(row.clean, row.robust)
-    ]
-    fit = [row for row in folder.files if row.passed and not least.shortfalls(row.clean or 0, row.robust or 0)]
+    problems = [f"{row.path}: {shortfall}." for row in folder.files for shortfall in gate.shortfalls(row)]
+    fit = [row for row in folder.files if row.passed]
     size = run.weights_file.stat().st_size
     return ExportTable(
         format=FORMAT,
@@ -150,7 +143,7 @@ def _table(
         files=folder.files,
         fastest=min(fit, key=lambda row: row.latency_ms or 0).path if fit and timing else None,
         problems=problems,
-        passed=bool(timing) and not problems and all(row.passed is not False for row in folder.files),
+        passed=bool(timing) and all(row.passed is not False for row in folder.files),
         warnings=[*warnings, *folder.warnings, *[_UNFINISHED] * (timing is None)],
         earlier_files=list(folder.earlier.values()),
     )

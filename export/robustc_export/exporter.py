@@ -40,7 +40,8 @@ class Exporter:
             row.float_layers, row.fine_tuned = len(each.float_layers), each.fine_tuned
             tries.append(Int8Try(**row.model_dump(include=set(Int8Try.model_fields))))
             row.tries = tries
-            if row.passed is not False or row.runtime is None:  # no other rounding would make it load
+            # No other rounding would make it load, or make up for what the student lacks.
+            if row.passed is not False or row.runtime is None or self.gate.shortfalls(self.gate.reference):
                 break
             say(f"INT8 try {len(tries)}: {'; '.join(row.problems)}.")
         return row

@@ -1,6 +1,6 @@
 """The gate: attack each file as the student was attacked, and fail it if it lost too much or misbehaves."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import torch
@@ -10,13 +10,15 @@ from robustc.attacks.search import Logits
 from robustc.data.batches import gather
 from robustc.data.splits import Split
 from robustc.errors import InputError
-from robustc.evaluation.checks import self_checks
 from robustc.evaluation.diagnostics import worst_found
 from robustc.evaluation.eval_model import EvalModel
-from robustc.evaluation.export_table import Accuracy, Verdict
+from robustc.evaluation.export_table import Accuracy, GateResult
+from robustc.evaluation.report import Verdict
 from robustc.evaluation.request import Request
 from robustc.evaluation.suite import figures, run_suite
+from robustc.evaluation.thresholds import Thresholds
 from robustc.evaluation.trivial import no_better_than_guessing
+from robustc.evaluation.verdict import verdict_on
 from robustc.evaluation.worst_case import Evaluation
 from robustc.hardware import reseed
 from robustc.manifest import Manifest
@@ -36,21 +38,23 @@ class Gate:
     images: Split
     request: Request
     max_drop: float
+    least: Thresholds = field(default_factory=Thresholds)
 
     def __post_init__(self) -> None:
         self._reference = run_suite(self.student, self.images, self.request, "torch: ")
-        self.reference = self._accuracy(self._reference)
+        self._verdict = verdict_on(self._reference, self.request, self.manifest.threat, [])
+        self.reference = self._accuracy(self._reference, self._verdict)
         self.reference.warnings += filter(None, [no_better_than_guessing(self._reference)])
         self._samples = self._sample_pixels()
 
-    def judge(self, target: Target, path: Path, device: str) -> Verdict:
+    def judge(self, target: Target, path: Path, device: str) -> GateResult:
         """The file's figures all come from its own output."""
         try:
             runtime = target.open(path, device, shares_cores=True)
         except NoDeviceError:
-            return Verdict(not_measured="There is no GPU to run it.")
+            return GateResult(not_measured="There is no GPU to run it.")
         except InputError as error:
-            return Verdict(passed=False, problems=[str(error).replace(str(path), "it").rstrip(".")])
+            return GateResult(passed=False, problems=[str(error).replace(str(path), "it").rstrip(".")])
         file = ExportedFile(runtime, path, self.manifest.model, self.student.device)
         model = file.eval_model(self.student.victim.guide, self.student.identity)
         # Afresh, since the file must be watched for NaN as it answers.
@@ -60,9 +64,11 @@ class Gate:
         problems = [*self._losses(evaluation), *self._batch_dependence(file, own), *self._overflow(file)]
         if file.saw_non_finite:
             problems.append("it gave NaN or infinity")
+        accuracy = self._accuracy(evaluation, verdict_on(evaluation, self.request, self.manifest.threat, []))
+        problems += self.shortfalls(accuracy)
         both = "its graph in PyTorch and the fp32 student"
-        return Verdict(
-            **dict(self._accuracy(evaluation)),
+        return GateResult(
+            **dict(accuracy),
             runtime=runtime.name,
             gradients=both if file.rebuilt else f"the fp32 student, as {file.why_not_rebuilt}",
             max_logit_error=float((own - students).abs().max()) if own.isfinite().all() else None,
@@ -70,9 +76,15 @@ class Gate:
             problems=problems,
         )
 
-    def _accuracy(self, evaluation: Evaluation) -> Accuracy:
+    def shortfalls(self, of: Accuracy) -> list[str]:
+        """The student's verdict stands for its files, whose rounding lets Square flip a few images by luck."""
+        if of.clean is None or of.robust is None:
+            return []
+        return self.least.shortfalls(of.clean, of.robust, self._verdict.level == "doubtful")
+
+    def _accuracy(self, evaluation: Evaluation, verdict: Verdict) -> Accuracy:
         measured = figures(evaluation, self.request).model_dump(include=set(Accuracy.model_fields))
-        return Accuracy(**measured, warnings=self_checks(evaluation, self.manifest.threat))
+        return Accuracy(**measured, warnings=verdict.reasons)
 
     def _sample_pixels(self) -> Tensor:
         """Real, attacked, black and white images."""

@@ -1,11 +1,11 @@
 """A foreign model made ready to be attacked: [0, 1] pixels in, logits out, and a list of what had to be assumed."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import interpolate
@@ -15,7 +15,7 @@ from robustc.attacks.corruptions import LARGEST_THUMBNAIL
 from robustc.attacks.goals import margin
 from robustc.attacks.search import Logits, Victim
 from robustc.attacks.threat import input_gradient
-from robustc.audit.classes import match_classes
+from robustc.audit.classes import by_number, match_classes
 from robustc.audit.foreign import Foreign
 from robustc.audit.hints import Hints
 from robustc.audit.normalisation import AS_THEY_ARE, Normalisation, clearly_better
@@ -23,9 +23,9 @@ from robustc.console import say
 from robustc.data.batches import gather
 from robustc.data.decode import own_shape
 from robustc.data.for_model import with_originals
-from robustc.data.images import Reading
+from robustc.data.images import Reading, from_array, in_mode, read_image
 from robustc.data.splits import Split
-from robustc.errors import InputError, RobustcError, first_line
+from robustc.errors import InputError, RobustcError, first_line, some_of
 from robustc.evaluation.baseline import Contender
 from robustc.evaluation.eval_model import EvalModel, default_batch_size
 from robustc.evaluation.report import Size
@@ -100,6 +100,9 @@ class Adapter:
                 with_originals(images, reading),
                 _about(reading, hints.image_size or stated.size, hints.fit or hints.crop or stated.fit),
             )
+            if stated.sides and len(set(stated.sides)) > 1:  # a square in between would blur the attack
+                images = replace(images, images=_oblong(images.originals, reading, stated.sides))
+                how = f"The images are fitted ({fit}) to {stated.sides[1]} by {stated.sides[0]} px."
         return self._ready(images, classes, named, reading, stated.sides, [how], guess=guess)
 
     def _ready(
@@ -129,6 +132,13 @@ class Adapter:
             assumed.append("Its outputs are probabilities, so the attacks follow their logarithms.")
         outputs_count = max(outputs.shape[1], 2)
         matched = match_classes(classes, named, outputs_count, hints.classes or foreign.labels, bool(hints.classes))
+        if matched.by_order and (rows := by_number(classes)) != matched.rows and len(labels):
+            with torch.no_grad():  # torchvision sorts the classes in one way, and timm in another
+                said = torch.cat([front(foreign.run)(part) for part in x.split(_TRIAL_BATCH)]).argmax(1)
+            if (said == labels.new_tensor(rows)[labels]).sum() > (said == labels).sum():
+                names = [classes[label] for label in np.argsort(rows)]
+                how = f"The model's outputs are in this order, which gets more images right: {some_of(names, 12)}."
+                matched = matched._replace(rows=rows, names=names, how=how)
         if only_these:
             front = front._replace(rows=matched.rows)
         else:
@@ -214,6 +224,12 @@ class _Front(NamedTuple):
             return scores if self.rows is None else scores[:, self.rows]
 
         return logits
+
+
+def _oblong(originals: np.ndarray, reading: Reading, sides: tuple[int, int]) -> np.ndarray:
+    resize: Any = {"crop": ImageOps.fit, "pad": ImageOps.pad, "squash": Image.Image.resize}[reading.fit]
+    images = (read_image(each, reading) if originals.dtype == object else from_array(each) for each in originals)
+    return np.stack([np.atleast_3d(resize(in_mode(each, reading), sides[::-1], reading.filter)) for each in images])
 
 
 def _kind_of(outputs: Tensor) -> str:

@@ -67,7 +67,7 @@ def _as_measured(run: Run, options: Options) -> Options:
     return replace(
         options,
         suite=options.suite or (report.suite if report.suite in SUITES else "standard"),
-        limit=options.limit or (report.images if options.data is None else None),
+        limit=options.limit or (report.distinct_images + (report.duplicates or 0) if options.data is None else None),
         corruptions=options.corruptions or report.corruptions is not None,
     )
 
@@ -80,5 +80,6 @@ def _images(run: Run | None, options: Options, hints: Hints) -> tuple[str, Sourc
         return in_memory.NAME, in_memory.read_in_memory(options.data, options.limit)
     card = run.manifest()
     name, images, _ = images_for(card, options.data, options.limit)
+    images = images.without_repeats()
     named = card.classes != [str(label) for label in range(len(card.classes))]
     return name, Source(card.classes, None, None, Split(images.originals, images.labels), named)

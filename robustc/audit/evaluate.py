@@ -1,6 +1,7 @@
 """`robustc evaluate`: for a run, an exported file, or anyone's model."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,9 +12,11 @@ from robustc.audit.hints import Hints
 from robustc.audit.opening import EXPORT, OTHER, RUN, kind_of, open_model
 from robustc.audit.surrogate import with_surrogate
 from robustc.data import in_memory
+from robustc.data.decode import Unreadable, signed
 from robustc.data.findings import about_test_images
-from robustc.data.kinds import read_source
-from robustc.data.splits import Source
+from robustc.data.kinds import is_published, read_source
+from robustc.data.seen import with_repeats
+from robustc.data.splits import Source, Split
 from robustc.errors import InputError
 from robustc.evaluation.evaluate import evaluate_run, report_folder
 from robustc.evaluation.measure import build_report
@@ -21,7 +24,7 @@ from robustc.evaluation.options import Options, is_location
 from robustc.evaluation.pictures import pictures
 from robustc.evaluation.report import Report
 from robustc.evaluation.request import CUSTOM
-from robustc.evaluation.save import save_report
+from robustc.evaluation.save import save_report, why_not_its_headline
 from robustc.evaluation.suite import measuring, run_suite
 from robustc.hardware import pick_device
 from robustc.manifest import RULES, ThreatRecord
@@ -31,6 +34,7 @@ from robustc.recipe.schema import Data, norm_name
 from robustc_export.evaluate_file import evaluate_file
 
 REPORTS = Path("reports")
+_MOST_IMAGES_SEARCHED = 200_000  # ImageNet would take hours to read
 _FOR_PHOTOS = {"linf": 4 / 255, "l2": 3.0}  # the budgets that ImageNet results are quoted at
 
 
@@ -75,8 +79,12 @@ def measure_foreign(adapter: Adapter, name: str, source: Source, options: Option
     destination = report_folder(options.out or _usual_folder(adapter), None)
     with measuring(adapter.device):
         ready = adapter.reading_for_itself(
-            images.first(options.limit), source.classes, source.named, name != in_memory.NAME
+            images.sample(options.limit), source.classes, source.named, name != in_memory.NAME
         )
+        if options.before_resize and len(set(foreign.preprocessing.sides or ())) > 1:
+            raise InputError("--before-resize needs a model whose input is square. Leave it out.")
+        given = ready.images if images is source.train else _with_copies_marked(ready, source.train, name)
+        ready = ready._replace(images=given.without_repeats())
         request = options.request(foreign.threat or usual_threat(options, ready.reading.size), ready.reading)
         model, warnings = ready.model, [*ready.warnings, *source.warnings]
         if isinstance(options.transfer_from, Adapter):
@@ -89,14 +97,23 @@ def measure_foreign(adapter: Adapter, name: str, source: Source, options: Option
         baseline = options.baseline.on_its_own_terms(ready.images, ready.classes) if options.baseline else None
         evaluation = run_suite(model, ready.images, request)
         described = _Described(foreign.origin.name, ready.classes, foreign.origin.sha256)
-        report = build_report(evaluation, request, described, foreign.name, name, baseline)
+        report = build_report(evaluation, request, described, foreign.name, name, given, baseline)
         shown = pictures(evaluation, None, ready.classes, request)
     report.student, report.origin, report.assumed = model.size, foreign.origin, ready.assumed
     if foreign.runtime:
         report.runtime, report.gradients = foreign.runtime, None if ready.why_no_gradients else "its graph in PyTorch"
-    report.warnings = [*warnings, *report.warnings, *about_test_images(ready.images, ready.classes, whole=False)]
+    report.warnings = [*warnings, *report.warnings, *about_test_images(given, ready.classes, whole=False)]
     options.conclude(report, repeatable=not foreign.in_memory)
-    return report.model_copy(update={"page": save_report(report, shown, destination, None)["page"]})
+    aside = None if options.out else why_not_its_headline(report, destination)
+    return report.model_copy(update={"page": save_report(report, shown, destination, None, aside)["page"]})
+
+
+def _with_copies_marked(ready: Ready, train: Split | None, name: str) -> Split:
+    """The model is taken to have learned the source's own training images."""
+    if train is not None and len(train) <= _MOST_IMAGES_SEARCHED and not is_published(name):
+        with suppress(Unreadable):  # the report then says that it does not know
+            return with_repeats(ready.images, signed(train, ready.reading).signatures, ready.reading)
+    return ready.images
 
 
 def usual_threat(options: Options, size: int) -> ThreatRecord:

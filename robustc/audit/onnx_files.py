@@ -77,7 +77,11 @@ def _preprocessing(network: OnnxNetwork, path: Path) -> Preprocessing:
     with suppress(TypeError, ValueError):
         mean, std = ([float(each) for each in _literal(network.metadata.get(key))] for key in ("mean", "std"))
         if len(mean) == len(std) and len(mean) in (1, network.channels) and min(std) > 0 and max(mean + std) <= 2:
-            return replace(found, mean=mean, std=std, states_normalisation=True)
+            order = -1 if network.bgr else 1
+            return replace(found, mean=mean[::order], std=std[::order], states_normalisation=True)
+    if network.pixel_range:  # only likely, since many files that state a range want a mean subtracted too
+        black, white = network.pixel_range
+        return replace(found, mean=[-black / (white - black)], std=[1 / (white - black)])
     return found
 
 

@@ -36,9 +36,7 @@ def export(
     for row in result["files"]:
         if row["passed"] is False:
             cure = "Ship a higher precision instead." if row["runtime"] else "To build it untested, add --device cpu."
-            say(f"{row['path']} failed the gate: {'; '.join(row['problems'])}. {cure}")
-    for problem in result["problems"]:
-        say(problem)
+            say(f"{row['path']} failed the gate: {'; '.join(row['problems'])}. {'' if result['problems'] else cure}")
     if not result["passed"]:
         raise typer.Exit(GATE_FAILED)
 

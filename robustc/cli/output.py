@@ -40,6 +40,11 @@ Classes = Annotated[str | None, _hint("NAMES", "Its outputs in order: a list wit
 GATE_FAILED = 3
 TRIVIAL = "Trivial is the accuracy of always giving the commonest class."
 _WIDTH_WHEN_PIPED = 200
+_VERDICTS = {
+    "good": "good. The attacks worked, and the model beats guessing under them.",
+    "doubtful": "doubtful. The robust accuracy may be much too high; see the warnings.",
+    "poor": "poor. The model is no better than guessing.",
+}
 
 
 def print_json(document: Any) -> None:
@@ -72,7 +77,7 @@ def _print_figures(report: dict[str, Any]) -> None:
 
     role = "Model" if "origin" in report else "Student" if "student" in report else "File"
     teacher, rows = report.get("teacher"), [_row(role, report)]
-    if fresh := report.get("without_duplicates"):
+    if fresh := report.get("without_duplicates"):  # an older run's
         rows.append(_row("Without duplicates", {"suite": report["suite"], **fresh}))
     if baseline := report.get("baseline"):
         rows.append(_row("Ordinary model" if baseline["ordinary"] else "Baseline", baseline))
@@ -86,6 +91,8 @@ def _print_figures(report: dict[str, Any]) -> None:
     threat = f"At {budget(report['norm'], report['eps'])}" + f" or with {patch}" * ("patch_size" in report)
     only_a_patch = Figures.model_validate(report).only_a_patch
     print(f"\n{f'With {patch}' if only_a_patch else threat}{where}: {attacks}.\n{TRIVIAL}")
+    if verdict := report.get("verdict"):
+        print(f"Verdict: {_VERDICTS[verdict['level']]}")
     if light := report.get("light"):
         print(f"Clean, in other light: {', '.join(f'{name} {percent(right)}' for name, right in light.items())}.")
     if "corruptions" in report:

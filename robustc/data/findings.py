@@ -47,10 +47,10 @@ def about_test_images(test: Split, classes: Sequence[str], whole: bool = True) -
 
 def about_repeats(test: Split) -> str:
     rows = np.flatnonzero(test.repeats)
-    cure = "Quote those without the duplicates." if len(rows) < len(test) else "Give new test images."
     return (
-        f"{len(rows):,} of {len(test):,} test images are copies of training images, so the figures are too high: "
-        f"{some_of([test.name_of(row, 'image') for row in rows[:3]])}{' and more' * (len(rows) > 3)}. {cure}"
+        f"{len(rows):,} of {len(test):,} test images are copies of training images"
+        f"{', and are left out of the figures' * (len(rows) < len(test))}: "
+        f"{some_of([test.name_of(row, 'image') for row in rows[:3]])}{' and more' * (len(rows) > 3)}."
     )
 
 

@@ -39,7 +39,7 @@ def load_test_images(
     if unsplit and card.data.training_marks and (held_out := _held_out_again(images, seen, options, card, warnings)):
         images, unsplit = held_out, False
 
-    images = with_originals(images.first(limit), reading)
+    images = with_originals(images.sample(limit), reading)
     marked = len(set(images.marks()) & set(card.data.training_marks))
     if unsplit and card.data.training_marks and (own or (seen is None and marked >= _SUSPICIOUS_OVERLAP)):
         raise InputError(

@@ -1,6 +1,7 @@
 """Labelled images, and how they are divided and thinned without unbalancing the classes."""
 
 import hashlib
+import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
@@ -55,6 +56,21 @@ class Split:
         if np.array_equal(order, np.arange(len(order))):
             return self._rows(self.images[:count], slice(count))
         return self.take(order)
+
+    def sample(self, count: int | None) -> "Split":
+        """Like `first`, but files are drawn from all over each class, since neighbours by name are often alike."""
+        files = self.images if self.images.dtype == object else self.files
+        if files is None or count is None or count >= len(self):
+            return self.first(count)
+        names = (f"{label}/{Path(str(file)).name}" for label, file in zip(self.labels, files, strict=True))
+        order = np.argsort([zlib.crc32(name.encode(errors="replace")) for name in names], kind="stable")
+        return self.take(order[_spread(self.labels[order])[:count]])
+
+    def without_repeats(self) -> "Split":
+        """All of them, if that would leave none."""
+        if self.repeats is None or self.repeats.all() or not self.repeats.any():
+            return self
+        return self.take(np.flatnonzero(~self.repeats))
 
     def hold_out(self, count: int, seed: int) -> tuple["Split", "Split"]:
         """The rest, and `count` images drawn from the classes in proportion. No class loses its last image."""

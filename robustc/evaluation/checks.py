@@ -33,17 +33,13 @@ def _beats_gradients(result: Result) -> bool:
     return result.fooled >= max(3, 0.02 * result.attacked)
 
 
-def self_checks(evaluation: Evaluation, trained: ThreatRecord | None) -> list[str]:
-    findings = [
-        *_weak_attacks_winning(evaluation),
-        _dead_gradients(evaluation),
-        _huge_budget(evaluation),
-        _one_class(evaluation),
-        _no_answer(evaluation),
-        _other_budget(evaluation.threat, trained),
-        _few_images(evaluation),
-    ]
-    return [finding for finding in findings if finding]
+def failing_attacks(evaluation: Evaluation) -> list[str]:
+    return [*filter(None, [*_weak_attacks_winning(evaluation), _dead_gradients(evaluation), _huge_budget(evaluation)])]
+
+
+def other_findings(evaluation: Evaluation, trained: ThreatRecord | None) -> list[str]:
+    budget = _other_budget(evaluation.threat, trained)
+    return [*filter(None, [_one_class(evaluation), _no_answer(evaluation), budget, _few_images(evaluation)])]
 
 
 def _weak_attacks_winning(evaluation: Evaluation) -> list[str]:
@@ -77,7 +73,7 @@ def _dead_gradients(evaluation: Evaluation) -> str | None:
         return None
     return (
         f"The gradient is zero or undefined on {dead} of {len(rows)} images checked. Gradient attacks have nothing "
-        "to follow there, so those images only look robust. Use --suite full, which needs no gradients at its end."
+        "to follow there, so those images only look robust. Remove any step that rounds or saturates the model."
     )
 
 

@@ -52,7 +52,7 @@ def evaluate_run(model: Location | None, options: Options) -> dict[str, Any]:
 
 
 def evaluate_new_run(run: Run, data: Dataset, closing: Evaluate, device: torch.device) -> None:
-    manifest, images = run.manifest(), (data.val if closing.split == "val" else data.test).first(closing.limit)
+    manifest, images = run.manifest(), (data.val if closing.split == "val" else data.test).sample(closing.limit)
     options = Options(suite=closing.suite, limit=closing.limit)
     with measuring(device):
         student = from_classifier(load_student(run), manifest.weights_sha256, device)
@@ -110,12 +110,13 @@ def _loaded_teacher(record: TeacherRecord, card: ModelCard, device: torch.device
 
 
 def _measure(
-    run: Run, student: EvalModel, images: Split, source: str, request: Request, options: Options
+    run: Run, student: EvalModel, given: Split, source: str, request: Request, options: Options
 ) -> tuple[Report, dict[str, Any]]:
-    manifest, teacher, teacher_effort = run.manifest(), None, options.teacher
+    manifest, teacher, teacher_effort, images = run.manifest(), None, options.teacher, given.without_repeats()
     baseline = options.baseline.on_its_own_terms(images, manifest.classes) if options.baseline else None
     evaluation = run_suite(student, images, request)
-    report = build_report(evaluation, request, manifest, str(run.path), source, baseline or _twin(run, student, images))
+    baseline = baseline or _twin(run, student, images)
+    report = build_report(evaluation, request, manifest, str(run.path), source, given, baseline)
     report.student, report.teacher, report.best_epoch = student.size, None, manifest.best_epoch
     report.warnings += manifest.warnings
     if manifest.teacher is not None and teacher_effort != "skip":

@@ -27,7 +27,7 @@ class Accuracy(Record):
     warnings: list[str] = Field(default_factory=list)
 
 
-class Verdict(Accuracy):
+class GateResult(Accuracy):
     """The gate's finding on one file."""
 
     runtime: str | None = None
@@ -68,7 +68,7 @@ class StudentRow(Timing, Accuracy):
     bytes: int
 
 
-class FileRow(Timing, Verdict):
+class FileRow(Timing, GateResult):
     path: str
     precision: str
     bytes: int

@@ -2,19 +2,17 @@
 
 from datetime import UTC, datetime
 from importlib.metadata import version
-from typing import Any, Protocol
-
-import numpy as np
+from typing import Protocol
 
 from robustc.data.splits import Split
 from robustc.evaluation.baseline import Contender, measure_baseline
 from robustc.evaluation.corrupted import in_other_light, mean_of, under_corruptions
 from robustc.evaluation.diagnostics import diagnose
-from robustc.evaluation.report import Report, ScoredData, WithoutDuplicates
+from robustc.evaluation.report import Report, ScoredData
 from robustc.evaluation.request import Request
-from robustc.evaluation.statistics import commonest, interval, share
-from robustc.evaluation.suite import figures, warnings_about
+from robustc.evaluation.suite import figures
 from robustc.evaluation.trivial import advise
+from robustc.evaluation.verdict import verdict_on
 from robustc.evaluation.worst_case import Evaluation
 from robustc.files import content_key
 from robustc.hardware import describe
@@ -36,13 +34,15 @@ def build_report(
     card: Described,
     model: str,
     source: str,
+    given: Split,
     baseline: Contender | None = None,
 ) -> Report:
+    """`given` are the test images before any copies of training images were left out."""
     trained = card.threat if isinstance(card, ModelCard) else None
     advice, images = advise(evaluation, request, ours=trained is not None), evaluation.images
+    verdict = verdict_on(evaluation, request, trained, advice.warnings)
     report = Report(
         **dict(figures(evaluation, request)),
-        **_about_duplicates(evaluation),
         format=FORMAT,
         name=card.name,
         method=card.method,
@@ -50,13 +50,16 @@ def build_report(
         weights_sha256=card.weights_sha256,
         data=ScoredData(source=source, fingerprint=images.fingerprint, originals=originals_key(images)),
         beats_trivial_at=advice.eps,
-        warnings=[*advice.warnings, *warnings_about(evaluation, request, trained)],
+        verdict=verdict,
+        warnings=list(verdict.reasons),
         light=in_other_light(evaluation.model, images),
         diagnostics=diagnose(evaluation, card.classes),
         device=describe(evaluation.model.device),
         robustc=version("robustc"),
         measured_at=datetime.now(UTC).isoformat(timespec="seconds"),
     )
+    if given.repeats is not None:
+        report.duplicates = int(given.repeats.sum())
     if request.before_resize:
         report.before_resize = True
     if request.patch:
@@ -71,20 +74,3 @@ def build_report(
 
 def originals_key(images: Split) -> str | None:
     return None if images.files is None else content_key(sorted(images.signatures["key"].tolist()))
-
-
-def _about_duplicates(evaluation: Evaluation) -> dict[str, Any]:
-    """Nothing, if the images were not searched for copies."""
-    if (repeats := evaluation.images.repeats) is None:
-        return {}
-    found: dict[str, Any] = {"duplicates": int(repeats.sum())}
-    if 0 < (count := len(fresh := np.flatnonzero(~repeats))) < len(repeats):
-        standing = int(evaluation.standing[fresh].sum())
-        found["without_duplicates"] = WithoutDuplicates(
-            images=count,
-            clean=share(int(evaluation.correct[fresh].sum()), count),
-            robust=share(standing, count),
-            robust_interval=interval(standing, count),
-            trivial=share(commonest(evaluation.images.labels[fresh]), count),
-        )
-    return found

@@ -1,6 +1,9 @@
 """MODEL_CARD.md, in the layout of the Hugging Face hub: metadata, then the card."""
 
+import os
 import re
+import shlex
+from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -8,19 +11,36 @@ import yaml
 
 from robustc.attacks.corruptions import CORRUPTIONS
 from robustc.attacks.light import LIGHTS
-from robustc.console import budget, compact, percent, printable
+from robustc.console import budget, compact, percent, printable, say
 from robustc.evaluation import summary
 from robustc.evaluation.corrupted import mean_of
 from robustc.evaluation.export_table import read_export_table
 from robustc.evaluation.origins import origins_of
 from robustc.evaluation.report import Report
-from robustc.files import file_hash
+from robustc.files import content_key, file_hash, write_bytes, write_text
 from robustc.runs import Run
 
 _MOST_CLASSES = 100
+_YOUR_PART = "<!-- robustc rewrites what is above ({}). Write your own words below. -->"
 
 
-def render_card(report: Report, run: Run | None) -> str:
+def write_card(file: Path, report: Report, run: Run | None) -> None:
+    """What the user wrote below the last line stays. A card that was changed anywhere else is kept beside it."""
+    theirs = "\n"
+    if file.exists():
+        old = file.read_text("utf-8", errors="replace")
+        ours = old.rpartition(_YOUR_PART.partition("{")[0])[0]
+        _, untouched, below = old.partition(_YOUR_PART.format(content_key(ours)[:8]))
+        if untouched and "\ufffd" not in below:
+            theirs = below
+        else:
+            write_bytes(kept := file.with_suffix(f".{file_hash(file)[:8]}.md"), file.read_bytes())
+            say(f"The earlier {file.name} may hold your own words, so it is kept as {kept.name}.")
+    card = _render_card(report, run) + "\n"
+    write_text(file, card + _YOUR_PART.format(content_key(card)[:8]) + theirs)
+
+
+def _render_card(report: Report, run: Run | None) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("robustc.evaluation", "."),
         finalize=_as_text,
@@ -45,9 +65,17 @@ def render_card(report: Report, run: Run | None) -> str:
         if run
         else {},
         export=read_export_table(run),
-        command=_Verbatim(printable(report.command or "")),
+        command=_Verbatim(printable(_without_folders(report.command or ""))),
     )
     return f"---\n{yaml.safe_dump(_metadata(report, run), sort_keys=False)}---\n\n{body}"
+
+
+def _without_folders(command: str) -> str:
+    """A card is for publishing."""
+    return shlex.join(
+        Path(word).name if os.path.isabs(word) or os.path.exists(word) else word  # noqa: PTH110, PTH117
+        for word in shlex.split(command)  # os.path, since pathlib raises on a list of classes too long for a name
+    )
 
 
 class _Verbatim(str):
@@ -61,9 +89,10 @@ def _as_text(value: Any) -> str:
 
 def _metadata(report: Report, run: Run | None) -> dict[str, Any]:
     source = summary.source_name(report)
+    robust = None if report.doubtful else report.robust  # the hub shows these with no warning
     accuracies = {
         "Clean accuracy": report.clean,
-        f"Robust accuracy ({summary.threat_name(report)}, {summary.attacks_name(report)})": report.robust,
+        f"Robust accuracy ({summary.threat_name(report)}, {summary.attacks_name(report)})": robust,
         "Mean accuracy under common corruptions": report.corrupted,
     }
     result = {

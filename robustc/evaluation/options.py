@@ -11,7 +11,7 @@ from robustc.console import eps_text
 from robustc.data.images import Reading
 from robustc.evaluation.baseline import OtherModel
 from robustc.evaluation.report import Report
-from robustc.evaluation.request import BLACK_BOX, CUSTOM, Request, at_least, read_request
+from robustc.evaluation.request import CUSTOM, Request, at_least, read_request
 from robustc.evaluation.thresholds import Thresholds
 from robustc.manifest import ThreatRecord
 
@@ -58,9 +58,7 @@ class Options:
         if repeatable and (self.data is None or is_location(self.data)):
             report.command = shlex.join(self._command(report))
         if self.least.given:
-            report.problems = self.least.shortfalls(report.clean, report.robust)
-            if report.suite == BLACK_BOX and self.least.robust:
-                report.problems.append("only black-box attacks ran, and they cannot show that it is robust")
+            report.problems = self.least.shortfalls(report.clean, report.robust, report.doubtful)
             report.passed = not report.problems
 
     def _command(self, report: Report) -> list[str]:

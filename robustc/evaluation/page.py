@@ -12,7 +12,7 @@ from robustc.errors import InputError
 from robustc.evaluation import plots, summary
 from robustc.evaluation.corrupted import mean_of
 from robustc.evaluation.export_table import read_export_table
-from robustc.evaluation.model_card import render_card
+from robustc.evaluation.model_card import write_card
 from robustc.evaluation.pictures import SHOWN_SEVERITY, data_uri
 from robustc.evaluation.report import Report
 from robustc.files import read_json, write_text
@@ -69,7 +69,7 @@ def refresh_page(run: Run) -> None:
             warn(f"report.html does not show this export. {error}")
         else:
             write_text(run.page_file, page)
-            write_text(run.card_file, render_card(report, run))
+            write_card(run.card_file, report, run)
 
 
 def _confusion(pairs: list[list[int]], classes: list[str]) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """What report.json holds: the figures, with all that is needed to repeat and compare them. Accuracies are percent."""
 
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import ConfigDict, Field, ValidationError, model_validator
 
@@ -47,7 +47,14 @@ class AttackFigures(Record):
     seconds: float
 
 
+class Verdict(Record):
+    level: Literal["good", "doubtful", "poor"]
+    reasons: list[str]
+
+
 class WithoutDuplicates(Record):
+    """In older reports, whose headline counted the copies."""
+
     images: int
     clean: float
     robust: float
@@ -162,9 +169,10 @@ class Report(Figures, Document):
     model: str
     weights_sha256: str | None
     data: ScoredData
-    duplicates: int | None = None  # test images that are copies of what the model or its teachers learned from
+    duplicates: int | None = None  # copies of what the model or its teachers learned from, which are not scored
     without_duplicates: WithoutDuplicates | None = None
     beats_trivial_at: float | None = None  # a smaller budget, looked for only if `robust` does not beat `trivial`
+    verdict: Verdict | None = None  # older reports have none
     warnings: list[str]
     diagnostics: Diagnostics
     device: str
@@ -191,6 +199,14 @@ class Report(Figures, Document):
     # Of an exported file:
     runtime: str | None = None
     gradients: str | None = None
+
+    @property
+    def doubtful(self) -> bool:
+        return self.verdict is not None and self.verdict.level == "doubtful"
+
+    @property
+    def distinct_images(self) -> int:
+        return (self.without_duplicates or self).images
 
     @model_validator(mode="after")
     def _trivial_of_an_older_report(self) -> Self:

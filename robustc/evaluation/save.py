@@ -7,7 +7,7 @@ from robustc.attacks.catalog import SUITES
 from robustc.console import say
 from robustc.errors import InputError
 from robustc.evaluation.checks import is_trained_budget
-from robustc.evaluation.model_card import render_card
+from robustc.evaluation.model_card import write_card
 from robustc.evaluation.page import render_page
 from robustc.evaluation.report import Report
 from robustc.files import content_key, write_json, write_text
@@ -40,7 +40,7 @@ def save_report(
     if aside is None:
         write_json(out.pictures_file, pictures)
         report.write(out.report_file)
-        write_text(out.card_file, render_card(report, run))
+        write_card(out.card_file, report, run)
     else:
         say(f"This result is kept under reports/ and not in report.json, as {aside}. To put it there: --out {out.path}")
     page = kept.with_suffix(".html") if aside else out.page_file
@@ -61,10 +61,26 @@ def why_not_headline(new: Report, old: Report | None, card: ModelCard) -> str | 
         return unfair
     if old is None or why_unfair(old, None, card):
         return None
+    return _why_weaker(new, old)
+
+
+def why_not_its_headline(new: Report, folder: Run) -> str | None:
+    """For a model with no budget or test images of its own. Only an answer to the same question can be weaker."""
+    with suppress(InputError):
+        old = Report.read(folder.report_file)
+        if old.suite in SUITES and old.weights_sha256 == new.weights_sha256:
+            if new.suite not in SUITES:
+                return "no whole suite ran"
+            if (old.data.source, old.norm, old.eps) == (new.data.source, new.norm, new.eps):
+                return _why_weaker(new, old)
+    return None
+
+
+def _why_weaker(new: Report, old: Report) -> str | None:
     gain = list(SUITES).index(new.suite) - list(SUITES).index(old.suite)
     if gain < 0 or (gain == 0 and not set(old.requested_attacks) <= set(new.requested_attacks)):
         return f"the report there had stronger attacks ({', '.join(old.requested_attacks)})"
-    if new.images < (min(old.images, _FEWEST_IMAGES) if gain else old.images):
+    if new.images < (min(old.distinct_images, _FEWEST_IMAGES) if gain else old.distinct_images):
         return f"the report there had more images ({old.images:,})"
     return None
 

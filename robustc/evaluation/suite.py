@@ -7,14 +7,13 @@ import torch
 
 from robustc.console import say
 from robustc.data.splits import Split
-from robustc.evaluation.checks import probe, self_checks
+from robustc.evaluation.checks import probe
 from robustc.evaluation.eval_model import EvalModel
 from robustc.evaluation.report import AttackFigures, Figures
 from robustc.evaluation.request import CUSTOM, Request
 from robustc.evaluation.statistics import commonest, interval, share
 from robustc.evaluation.worst_case import Evaluation
 from robustc.hardware import cudnn_settings, own_randomness
-from robustc.manifest import ThreatRecord
 from robustc.speed.allocator import keeping_freed_memory
 
 
@@ -71,10 +70,3 @@ def figures(evaluation: Evaluation, request: Request) -> Figures:
             for result in evaluation.results
         ],
     )
-
-
-def warnings_about(evaluation: Evaluation, request: Request, trained: ThreatRecord | None) -> list[str]:
-    warnings = self_checks(evaluation, trained)
-    if request.suite == CUSTOM and not all(attack.area for attack in request.attacks):
-        warnings.append("Only the named attacks ran, and a stronger one may fool more. Quote a suite's figure instead.")
-    return warnings

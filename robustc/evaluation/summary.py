@@ -7,7 +7,7 @@ from robustc.attacks.light import LIGHTS
 from robustc.console import budget, percent
 from robustc.data.in_memory import NAME
 from robustc.evaluation.report import Figures, Report
-from robustc.evaluation.request import CUSTOM
+from robustc.evaluation.request import BLACK_BOX, CUSTOM
 from robustc.norms import norm_of
 
 _POINTS_LOST_IN_POOR_LIGHT = 10
@@ -35,6 +35,7 @@ def opening(report: Report) -> list[str]:
         f"then after an attacker had {_what_an_attacker_did(report)} to cause a wrong answer.",
         f"It got {percent(report.clean)} of them right as they are (its clean accuracy), and {percent(report.robust)} "
         "right under every attack that was tried (its robust accuracy).",
+        *["That robust accuracy is doubtful, for the reason in the warnings."] * report.doubtful,
         _beside_others(report),
         *_doubts(report),
         *([in_other_light(report)] if poor_lights(report) else []),
@@ -98,12 +99,18 @@ def _what_an_attacker_did(report: Report) -> str:
     return patch if report.only_a_patch else f"{within}, or {patch}," if report.patch_size else within
 
 
+def weaker_test(report: Report) -> str:
+    """Words to follow the baseline's figure."""
+    return " (under far weaker, black-box attacks)" * bool(report.baseline and report.baseline.suite == BLACK_BOX)
+
+
 def _beside_others(report: Report) -> str:
     guessing = f"always guessing the commonest class gets {percent(report.trivial)}"
     baseline, teacher = report.baseline, report.teacher
     if baseline:
         other = f"An ordinary model, {baseline.name}," if baseline.ordinary else f"The baseline, {baseline.name},"
-        return f"{other} gets {percent(baseline.clean)} and {percent(baseline.robust)}; {guessing}."
+        figures = f"{percent(baseline.clean)} and {percent(baseline.robust)}{weaker_test(report)}"
+        return f"{other} gets {figures}; {guessing}."
     if teacher and teacher.ordinary:
         return (
             f"Its teacher, an ordinary model, gets {percent(teacher.clean)} and {percent(teacher.robust)}; {guessing}."

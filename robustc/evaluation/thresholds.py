@@ -21,9 +21,10 @@ class Thresholds(NamedTuple):
     def given(self) -> bool:
         return bool(self._asked())
 
-    def shortfalls(self, clean: float, robust: float) -> list[str]:
+    def shortfalls(self, clean: float, robust: float, doubtful: bool = False) -> list[str]:
         measured = {"clean": clean, "robust": robust}
-        return [
+        unproven = ["its robust accuracy is doubtful, for the reason in the warnings"] * bool(doubtful and self.robust)
+        return unproven + [
             f"its {name} accuracy, {measured[name]:g}%, is below --min-{name} {least:g}"
             for name, least in self._asked()
             if measured[name] < least

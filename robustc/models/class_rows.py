@@ -1,30 +1,51 @@
 """Which of a trained head's outputs stands for each of the data's classes."""
 
 import re
+import unicodedata
 from collections import Counter
-from collections.abc import Callable
-
-from robustc.recipe.values import bare
 
 
-def rows_by_name(classes: list[str], labels: list[str], spelling: Callable[[str], str] = str) -> list[int] | None:
+def rows_by_name(classes: list[str], labels: list[str]) -> list[int] | None:
     """None unless each class has an output of its own."""
-    rows = _places(labels, spelling)
-    found = [rows[name] for name in map(spelling, classes) if name in rows]
+    rows = _places(labels)
+    found = [rows[name] for name in classes if name in rows]
     return found if len(set(found)) == len(classes) else None
+
+
+def rows_by_synonym(classes: list[str], labels: list[str]) -> list[int] | None:
+    rows = by_synonym(labels)
+    found = [rows[name] for name in map(bare, classes) if name in rows]
+    return found if len(set(found)) == len(classes) else None
+
+
+def by_synonym(labels: list[str]) -> dict[str, int]:
+    """A name that two outputs share stands for neither."""
+    spellings = [{bare(part) for part in (label, *synonyms(label))} for label in labels]
+    counts = Counter(name for names in spellings for name in names)
+    return {name: row for row, names in enumerate(spellings) for name in names if counts[name] == 1}
+
+
+def synonyms(label: str) -> list[str]:
+    """As in `n01440764 tench, Tinca tinca`."""
+    return [part.strip() for part in re.sub(r"^(n\d{8})\s", r"\1,", label).split(",")]
+
+
+def bare(name: str) -> str:
+    """A folder's name cannot hold every sign that a label can, and an accent can be encoded in two ways."""
+    return re.sub(r"[\s_/\\:'.-]+", "", unicodedata.normalize("NFC", name.casefold()))
 
 
 def rows_for(classes: list[str], outputs: int, labels: list[str] | None) -> list[int] | None:
     """By the `labels` that a config states, or by ImageNet's synsets; failing those, in order."""
     labels = labels if labels and len(labels) == outputs else []
-    if rows := rows_by_name(classes, labels) or rows_by_name(classes, labels, bare):
+    if rows := rows_by_name(classes, labels) or rows_by_synonym(classes, labels):
         return rows
     if outputs == 1000:
         from timm.data import ImageNetInfo
 
         if rows := rows_by_name(classes, ImageNetInfo("imagenet-1k").label_names()):
             return rows
-    places = _places(labels, bare)
+    places = by_synonym(labels)
     contradicted = any(places.get(bare(name), row) != row for row, name in enumerate(classes))
     return list(range(outputs)) if outputs == len(classes) and not contradicted else None
 
@@ -37,11 +58,12 @@ def renamed_classes(classes: list[str], rows: list[int], labels: list[str] | Non
     return [
         f"{label!r} as {name!r}"
         for label, name in pairs
-        if bare(label) != bare(name) and not re.fullmatch(r"(LABEL_)?\d*", label)  # transformers' placeholders
+        if bare(name) not in map(bare, (label, *synonyms(label)))
+        and not re.fullmatch(r"(LABEL_)?\d*", label)  # transformers' placeholders
     ]
 
 
-def _places(labels: list[str], spelling: Callable[[str], str]) -> dict[str, int]:
+def _places(labels: list[str]) -> dict[str, int]:
     """A name that two outputs share, as ImageNet's `crane` is, stands for neither."""
-    counts = Counter(map(spelling, labels))
-    return {name: row for row, name in enumerate(map(spelling, labels)) if counts[name] == 1}
+    counts = Counter(labels)
+    return {name: row for row, name in enumerate(labels) if counts[name] == 1}

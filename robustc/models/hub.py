@@ -94,7 +94,7 @@ def _parts(entry: str) -> tuple[str, str, str | None]:
 def _repository(entry: str) -> Iterator[Callable[[str, bool], Path | None]]:
     """No code is ever fetched. The hub's client falls back on its cache when offline."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    from huggingface_hub import hf_hub_download
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
     from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 
     repository, file, revision = _parts(entry)
@@ -103,8 +103,10 @@ def _repository(entry: str) -> Iterator[Callable[[str, bool], Path | None]]:
         try:
             return Path(hf_hub_download(repository, name, revision=revision, cache_dir=cache_folder("hub")))
         except EntryNotFoundError as error:
-            if needed and isinstance(error, LocalEntryNotFoundError):  # the hub was not reached
-                raise
+            # Settings may be done without only if the hub is known to have none, or the model would be run wrongly.
+            unknown = try_to_load_from_cache(repository, name, cache_folder("hub"), revision) is None
+            if isinstance(error, LocalEntryNotFoundError) and (needed or (unknown and name.endswith(_SETTINGS))):
+                raise  # the hub was not reached
             return None
 
     try:

@@ -17,6 +17,12 @@ from robustc.models.onnx_graph import OPSET, TorchGraph
 
 _FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.DOUBLE)
 _RESHAPING = ("Identity", "Cast", "Reshape", "Flatten", "Squeeze")
+_RANGES = {
+    "nominalrange_0_255": (0, 255),
+    "nominalrange_16_235": (16, 235),
+    "normalized_0_1": (0, 1),
+    "normalized_1_1": (-1, 1),
+}
 _MOST_BYTES = 2**31 - 1  # protobuf's limit
 NOT_REBUILT = (
     NotImplementedError,
@@ -52,9 +58,12 @@ class OnnxNetwork:
         self.sha256 = hashlib.sha256(self.model.SerializeToString()).hexdigest()  # with weights that lie beside it
         self.metadata = {each.key: each.value for each in self.model.metadata_props}
         self.parameters = sum(math.prod(tensor.dims) for tensor in graph.initializer)
+        # The ONNX standard's own keys, whose case does not matter.
+        stated = {key.lower(): value.lower() for key, value in self.metadata.items()}
+        self.bgr = stated.get("image.bitmappixelformat", "").startswith("bgr")
+        self.pixel_range = _RANGES.get(stated.get("image.nominalpixelrange", ""))
         self._read_input(path)
         self._makers = {name: node for node in graph.node for name in node.output}
-        self.cut: str | None = None
         logits = self._logits(path)
         del graph.output[:]
         graph.output.add().name = logits
@@ -81,16 +90,27 @@ class OnnxNetwork:
     def _logits(self, path: Path) -> str:
         """The output with a score for each class, or what its softmax or sigmoid is made from."""
         outputs = [each for each in self.model.graph.output if each.type.tensor_type.elem_type in _FLOATS]
+        outputs = [each for each in outputs if "aux" not in each.name.lower()] or outputs
         scores = [each for each in outputs if any(word in each.name.lower() for word in ("logit", "prob", "score"))]
-        name = (scores or outputs or self.model.graph.output)[0].name
-        maker = self._made_by(name)
-        if maker is not None and maker.op_type in ("Softmax", "LogSoftmax", "Sigmoid", "ArgMax"):
-            self.cut = maker.op_type
-            maker = self._made_by(name := maker.input[0])
-            return maker.input[0] if maker is not None and maker.op_type == "Softmax" else name
-        if not outputs:
+        first, *others = scores or outputs or self.model.graph.output
+        name, self.cut = self._before_softmax(first.name)
+        if not outputs and not self.cut:
             raise InputError(f"{path} gives no scores. Export it to give logits or probabilities.")
+        for other in (each for each in others if outputs and _width(each) == _width(first)):
+            if self._made_by(self._before_softmax(other.name)[0]) is not self._made_by(name):
+                raise InputError(
+                    f"{path} gives both '{first.name}' and '{other.name}', and either could hold the classes' scores. "
+                    "Export it with one of them, or cut the other off with onnx.utils.extract_model."
+                )
         return name
+
+    def _before_softmax(self, name: str) -> tuple[str, str | None]:
+        """And the closing operator that is cut off, if there is one."""
+        last = self._made_by(name)
+        if last is None or last.op_type not in ("Softmax", "LogSoftmax", "Sigmoid", "ArgMax"):
+            return name, None
+        maker = self._made_by(name := last.input[0])
+        return maker.input[0] if maker is not None and maker.op_type == "Softmax" else name, last.op_type
 
     def _made_by(self, name: str) -> onnx.NodeProto | None:
         while (node := self._makers.get(name)) is not None and node.op_type in _RESHAPING:
@@ -98,8 +118,9 @@ class OnnxNetwork:
         return node
 
     def apply(self, run: Callable[[Tensor], list[Tensor]], x: Tensor) -> list[Tensor]:
-        """`run`, which takes the file's own layout and batch size, on any number of images in NCHW."""
+        """`run`, which takes the file's own layout and batch size, on any number of images in NCHW and RGB."""
         count, size = len(x), self.batch or len(x)
+        x = x.flip(1) if self.bgr else x
         x = x.permute(0, 2, 3, 1) if self.channels_last else x
         x = torch.cat([x, x[:1].expand(-count % size, -1, -1, -1)]) if count % size else x
         parts = [[each.reshape(size, -1) for each in run(part)] for part in x.split(size)]
@@ -117,6 +138,10 @@ class OnnxNetwork:
             model = onnx.version_converter.convert_version(model, OPSET)
         model.graph.output.add().name = features
         return TorchGraph(model, device, fixed)
+
+
+def _width(output: onnx.ValueInfoProto) -> list[int]:
+    return [each.dim_value for each in output.type.tensor_type.shape.dim[1:]]
 
 
 class OnnxBackbone(nn.Module):

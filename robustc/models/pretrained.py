@@ -48,7 +48,8 @@ class Pretrained:
                 spec = ModelSpec.model_validate(card["model"])
                 if _network_of(spec.arch) != _network_of(arch):
                     raise InputError(f"{path} holds a {spec.arch}, not a {arch}. Set arch to match.")
-                traits = Traits(**{each.name: getattr(spec, each.name, None) for each in fields(Traits)})
+                stated: dict[str, Any] = {each.name: getattr(spec, each.name, None) for each in fields(Traits)}
+                traits = Traits(**stated)
                 return cls(path, tensors, replace(traits, states_normalisation=True), card["classes"])
             if path.stem not in ("model", "pytorch_model"):  # as timm and transformers name them
                 return cls(path, tensors, traits, None, choice=choice, saved_labels=labels)

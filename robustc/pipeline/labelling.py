@@ -21,7 +21,7 @@ from robustc.pipeline.head import HeadFitting
 from robustc.pipeline.identity import Identity
 from robustc.pipeline.job import Job
 from robustc.pipeline.stage import Estimate, Stage
-from robustc.pipeline.teacher import Teacher, seeing_the_students_pixels
+from robustc.pipeline.teacher import GivenTeacher, Teacher, seeing_the_students_pixels
 from robustc.train.linear_probe import spread_of
 from robustc.train.outliers import belongs
 
@@ -45,7 +45,9 @@ class Labelling(Stage):
             self._rows = np.linspace(0, len(self._other), most, endpoint=False).astype(np.int64)
         else:
             self._rows = np.arange(len(self._other or ()))
-        settings = {"views": self._views, "asked": len(self._rows), "extra": bool(options.extra)}
+        settings: dict[str, object] = {"views": self._views, "asked": len(self._rows), "extra": bool(options.extra)}
+        if isinstance(teacher, GivenTeacher):  # its weights alone do not say which output is which class
+            settings["outputs"] = teacher.stored.head_rows
         self.identity = Identity(settings | {"flip": options.flip}, self.spec, job.fingerprint, teacher.identity)
         self.folder = cache_folder("labels") / self.identity.key
         self._pixels_file, self._answers_file = self.folder / "images.pixels", self.folder / "answers.safetensors"

@@ -83,7 +83,7 @@ def test_a_model_without_gradients_does_not_look_robust(mine, before):
     )
     assert (report["suite"], list(report["attacks"])) == ("black-box", ["transfer-mim", "square-1000"])
     assert report["attacks"]["transfer-mim"] < report["clean"] and report["robust"] < 5
-    assert "Only black-box attacks ran" in report["warnings"][0] and "only black-box" in report["problems"][-1]
+    assert "Only black-box attacks ran" in report["warnings"][0] and "doubtful" in report["problems"][0]
     with pytest.raises(InputError, match="no gradients"):
         robustc.evaluate(Then(mine.model, before), data=data, **BRIEFLY)
 
@@ -110,7 +110,7 @@ def test_a_wrong_class_order_is_named_as_the_likely_cause(mine, folder):
 
 def test_the_model_card_is_one_that_the_hub_reads_and_names_stay_text(mine):
     names = [f"<b>{number}</b>|[x](y)" for number in range(10)]
-    report = robustc.evaluate(mine.model, data=(mine.x, mine.labels), classes=names, out="out", **BRIEFLY)
+    report = robustc.evaluate(mine.model, data=(mine.x, mine.labels), classes=names, out="out", suite="quick", **KNOWN)
     card = ModelCard.load("out/MODEL_CARD.md")
     assert [result.metric_value for result in card.data.eval_results] == [report["clean"], report["robust"]]
     assert "<b>" not in card.text and r"\<b\>0\</b\>\|\[x\](y)" in card.text

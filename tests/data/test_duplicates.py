@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import robustc
 from helpers import TINY, cli, cli_json, load_images, refused, scene, sets, write_scenes
 from robustc import InputError
 from robustc.data import duplicates
@@ -134,12 +135,19 @@ def test_the_data_command_counts_and_shows_what_is_wrong(leaky):
     assert "copy-0001.jpg" in Path(found["page"]).read_text()
 
 
-def test_the_figure_is_also_given_without_the_copies_wherever_they_are_scored(leaky, tmp_path):
+def test_copies_are_left_out_of_the_figures_wherever_they_are_scored(leaky, tmp_path):
     report = cli_json("distill", "quickstart_road", *sets(SMALL | {"data.source": leaky}), "--out", "run")
-    assert (report["images"], report["duplicates"], report["without_duplicates"]["images"]) == (13, 3, 10)
+    assert (report["images"], report["duplicates"]) == (10, 3)
     assert any("3 of 13 test images are copies" in warning for warning in report["warnings"])
     shutil.copytree(leaky / "test", tmp_path / "elsewhere")
     assert cli_json("evaluate", "run", "--data", "elsewhere", "--suite", "quick")["duplicates"] == 3
+    assert robustc.export("run", max_drop=100)["images"] == 10
+    shutil.copy("run/student.safetensors", "theirs.safetensors")
+    for model in ("run/export/student.onnx", "theirs.safetensors"):
+        assert robustc.evaluate(model, data=leaky, attacks="fgsm")["images"] == 10
+    assert "copy-" not in Path("run/MODEL_CARD.md").read_text()
+    shutil.copytree(leaky / "train", tmp_path / "learned/test")
+    assert robustc.evaluate("run", data="learned", suite="quick")["verdict"]["level"] == "doubtful"
 
 
 def test_test_images_that_the_teacher_learned_from_count_as_copies(tmp_path):

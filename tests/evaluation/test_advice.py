@@ -61,7 +61,7 @@ def test_the_opening_says_when_a_lead_over_guessing_is_within_the_interval(robus
     """Guessing gets 60 of 100. Wilson's interval starts at 59.4% for 69, and at 60.4% for 70."""
     evaluation = evaluated(flat_images([20] * robust + [1] * (100 - robust)))
     card = SimpleNamespace(name="grey", method="none", classes=["dark", "bright"], weights_sha256=None)
-    report = build_report(evaluation, REQUEST, card, "grey", "flat")
+    report = build_report(evaluation, REQUEST, card, "grey", "flat", evaluation.images)
     assert ("may be chance" in " ".join(opening(report))) == doubted
 
 

@@ -8,7 +8,8 @@ import robustc
 from helpers import eval_model_of, sample_test
 from robustc.evaluation.eval_model import quick_logits
 from robustc.evaluation.request import read_request
-from robustc.evaluation.suite import figures, run_suite, warnings_about
+from robustc.evaluation.suite import figures, run_suite
+from robustc.evaluation.verdict import verdict_on
 from robustc.manifest import ThreatRecord
 
 pytestmark = pytest.mark.slow
@@ -18,7 +19,7 @@ TRAINED = ThreatRecord(norm="linf", eps=0.1)
 def measured(logits, images=None, guide=None, **asked):
     request = read_request(TRAINED, **{"suite": "quick"} | asked)
     evaluation = run_suite(eval_model_of(logits, 10, guide), images or sample_test(100), request)
-    return figures(evaluation, request).model_dump(), " ".join(warnings_about(evaluation, request, TRAINED))
+    return figures(evaluation, request).model_dump(), " ".join(verdict_on(evaluation, request, TRAINED, []).reasons)
 
 
 @pytest.fixture(scope="module")

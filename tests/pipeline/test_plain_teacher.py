@@ -122,7 +122,7 @@ def test_another_kind_of_teacher_is_asked_alike_and_a_files_own_method_stands():
 @pytest.mark.slow
 def test_a_dry_run_times_every_stage_and_writes_nothing(vit):
     plan = json.loads(cli("distill", "photos", *sets(vit | {"teacher.views": 10**6}), "--dry-run", "--json").stdout)
-    assert [stage["steps"] for stage in plan["stages"]] == [0, 0, 1500, 0]
+    assert [stage["steps"] for stage in plan["stages"]] == [0, 0, 500, 0]
     assert plan["stages"][1]["estimated_seconds"] > 0 and not Path("runs").exists()
     assert not Path("cache/teachers").exists()
 
