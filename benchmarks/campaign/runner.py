@@ -79,6 +79,7 @@ def chosen(steps: Sequence[Step], only: Sequence[str]) -> list[Step]:
 def carry_on(steps: Sequence[Step], state: State, out: Path, seconds: float, folder: Path) -> list[Step]:
     """Returns the steps that a later command could still take. `folder` takes the archive."""
     deadline, running, began = time.monotonic() + seconds, list[Running](), False
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it, as would its steps
     try:
         while (left := deadline - time.monotonic()) > 0:
             for each in [each for each in running if each.over]:
