@@ -41,7 +41,7 @@ GATE_FAILED = 3
 TRIVIAL = "Trivial is the accuracy of always giving the commonest class."
 _WIDTH_WHEN_PIPED = 200
 _VERDICTS = {
-    "good": "good. The attacks worked, and the model beats guessing under them.",
+    "good": "good. A whole suite ran, and no check found fault with it.",
     "doubtful": "doubtful. The robust accuracy may be much too high; see the warnings.",
     "poor": "poor. The model is no better than guessing.",
 }
