@@ -29,7 +29,7 @@ def ours(run: str, name: str, limit: int, device: torch.device) -> float:
 
 def theirs(run: str, name: str, limit: int, device: torch.device) -> float:
     manifest = open_run(run).manifest()
-    images = images_for(manifest, None, limit)[1]
+    images = images_for(manifest, None, limit)[1].without_repeats()
     x = as_pixels(torch.tensor(images.images, device=device)).clone(memory_format=torch.contiguous_format)
     labels, threat, model = torch.tensor(images.labels, device=device), manifest.threat, robustc.load(run).to(device)
     reference = AutoAttack(model, norm=threat.norm.capitalize(), eps=threat.eps, seed=0, device=device)
