@@ -72,7 +72,8 @@ class Plan:
             keys += STUDENTS.get(run) or (*STUDENTS["starship"], *_WITHOUT_STATISTICS)
             keys += [f"train.epochs={max(round(self.budget), 1)}", *(f"teacher.run={self.out / it}" for it in needs)]
         words, seconds = self._distill(run, "cifar10_gpu", *keys), 120 if run == "teacher" else 50 + 10 * self.budget
-        return Step(run, purpose, words, seconds, needs, True, run == "teacher", True, run != "predictions")
+        timed, usual = run == "teacher", run != "predictions"
+        return Step(run, purpose, words, seconds, needs, needs_data=True, timed=timed, resumes=True, by_default=usual)
 
     def _autoattack(self, run: str) -> Step:
         images = 2 if self.rehearsal else max(round(25 * self.budget), 1)

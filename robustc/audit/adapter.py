@@ -100,7 +100,7 @@ class Adapter:
                 with_originals(images, reading),
                 _about(reading, hints.image_size or stated.size, hints.fit or hints.crop or stated.fit),
             )
-            if stated.sides and len(set(stated.sides)) > 1:  # a square in between would blur the attack
+            if stated.sides and stated.oblong:  # a square in between would blur the attack
                 images = replace(images, images=_oblong(images.originals, reading, stated.sides))
                 how = f"The images are fitted ({fit}) to {stated.sides[1]} by {stated.sides[0]} px."
         return self._ready(images, classes, named, reading, stated.sides, [how], guess=guess)
@@ -130,11 +130,17 @@ class Adapter:
         front = front._replace(kind="logits" if foreign.gives_logits else _kind_of(outputs))
         if front.kind != "logits":
             assumed.append("Its outputs are probabilities, so the attacks follow their logarithms.")
+
+        @torch.no_grad()
+        def logits_with(candidate: Normalisation) -> Tensor:
+            return torch.cat(
+                [front._replace(normalisation=candidate)(foreign.run)(part) for part in x.split(_TRIAL_BATCH)]
+            )
+
         outputs_count = max(outputs.shape[1], 2)
         matched = match_classes(classes, named, outputs_count, hints.classes or foreign.labels, bool(hints.classes))
         if matched.by_order and (rows := by_number(classes)) != matched.rows and len(labels):
-            with torch.no_grad():  # torchvision sorts the classes in one way, and timm in another
-                said = torch.cat([front(foreign.run)(part) for part in x.split(_TRIAL_BATCH)]).argmax(1)
+            said = logits_with(first).argmax(1)  # torchvision sorts the classes in one way, and timm in another
             if (said == labels.new_tensor(rows)[labels]).sum() > (said == labels).sum():
                 names = [classes[label] for label in np.argsort(rows)]
                 how = f"The model's outputs are in this order, which gets more images right: {some_of(names, 12)}."
@@ -144,12 +150,6 @@ class Adapter:
         else:
             images = replace(images, labels=np.array(matched.rows)[images.labels])
             labels = labels.new_tensor(matched.rows)[labels]
-
-        @torch.no_grad()
-        def logits_with(candidate: Normalisation) -> Tensor:
-            return torch.cat(
-                [front._replace(normalisation=candidate)(foreign.run)(part) for part in x.split(_TRIAL_BATCH)]
-            )
 
         known, small = bool(hints.mean or stated.states_normalisation), reading.size <= LARGEST_THUMBNAIL
         better = None if known or not len(labels) else clearly_better(first, logits_with, labels, channels, small)

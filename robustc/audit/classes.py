@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from robustc.errors import InputError, some_of
-from robustc.models.class_rows import bare, by_synonym, rows_by_name, rows_by_synonym, synonyms
+from robustc.models.class_rows import bare, by_synonym, out_of_order, rows_by_name, rows_by_synonym, synonyms
 
 _IMAGENET = 1000
 _IN_ORDER = "The model's outputs are in this order"
@@ -36,19 +36,18 @@ def _rows(classes: list[str], named: bool, outputs: int, labels: list[str], give
         if len(classes) > outputs:
             raise InputError(f"The labels run up to {len(classes) - 1}, and the model has only {outputs:,} outputs.")
         return list(range(len(classes))), "Label 0 is the model's first output, label 1 its second, and so on."
-    known_as = by_synonym(labels)
     rows = rows_by_name(classes, labels) or rows_by_synonym(classes, labels)
     if rows is None and outputs == _IMAGENET and not given:
         rows = rows_by_synonym(classes, _imagenet(outputs) or [])
     if rows:
         among = f" Any of the other {outputs - len(rows):,} counts as a wrong answer." * (outputs > len(rows))
         return rows, f"The classes are matched to the model's outputs by name.{among}"
-    contradicted = any(known_as.get(bare(name), row) != row for row, name in enumerate(classes))
-    if outputs == len(classes) and not given and not contradicted:
+    if outputs == len(classes) and not given and not out_of_order(classes, labels):
         theirs = f", although it calls them {some_of(labels)}" * bool(labels)
         return list(range(outputs)), f"{_IN_ORDER}: {some_of(classes, 12)}{theirs}."
     if not given and all(name.isdecimal() and int(name) < outputs for name in classes):
         return [int(name) for name in classes], "Each class is named by the number of the model's output."
+    known_as = by_synonym(labels)
     unknown = [name for name in classes if bare(name) not in known_as] or classes
     known = f"Its outputs are {some_of([_shortened(label) for label in labels])}. " if labels else ""
     raise InputError(

@@ -76,13 +76,13 @@ def measure_foreign(adapter: Adapter, name: str, source: Source, options: Option
     """Write its report. The `page` is among its extra keys."""
     foreign, images = adapter.foreign, source.test or source.val or source.train
     assert images is not None
+    if options.before_resize and foreign.preprocessing.oblong:
+        raise InputError("--before-resize needs a model whose input is square. Leave it out.")
     destination = report_folder(options.out or _usual_folder(adapter), None)
     with measuring(adapter.device):
         ready = adapter.reading_for_itself(
             images.sample(options.limit), source.classes, source.named, name != in_memory.NAME
         )
-        if options.before_resize and len(set(foreign.preprocessing.sides or ())) > 1:
-            raise InputError("--before-resize needs a model whose input is square. Leave it out.")
         given = ready.images if images is source.train else _with_copies_marked(ready, source.train, name)
         ready = ready._replace(images=given.without_repeats())
         request = options.request(foreign.threat or usual_threat(options, ready.reading.size), ready.reading)

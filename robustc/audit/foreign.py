@@ -28,6 +28,10 @@ class Preprocessing:
     profiles: bool = False  # torchvision and its like ignore colour profiles
     white_level: float | None = None
 
+    @property
+    def oblong(self) -> bool:
+        return self.sides is not None and self.sides[0] != self.sides[1]
+
 
 @dataclass(frozen=True)
 class Foreign:

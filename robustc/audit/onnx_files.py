@@ -66,7 +66,7 @@ def open_onnx(path: Path, device: torch.device) -> Foreign:
 
 def _preprocessing(network: OnnxNetwork, path: Path) -> Preprocessing:
     found = Preprocessing(size=network.sides and max(network.sides), sides=network.sides, channels=network.channels)
-    if network.sides and len(set(network.sides)) > 1:
+    if found.oblong:
         found = replace(found, fit="squash")
     with suppress(InputError):  # one of robustc's own
         reading = Description.read(network.metadata, path).reading

@@ -6,16 +6,23 @@ from collections import Counter
 
 
 def rows_by_name(classes: list[str], labels: list[str]) -> list[int] | None:
-    """None unless each class has an output of its own."""
-    rows = _places(labels)
-    found = [rows[name] for name in classes if name in rows]
-    return found if len(set(found)) == len(classes) else None
+    return _each_its_own(classes, _places(labels))
 
 
 def rows_by_synonym(classes: list[str], labels: list[str]) -> list[int] | None:
+    return _each_its_own([*map(bare, classes)], by_synonym(labels))
+
+
+def _each_its_own(names: list[str], rows: dict[str, int]) -> list[int] | None:
+    """None unless each name has an output of its own."""
+    found = [rows[name] for name in names if name in rows]
+    return found if len(set(found)) == len(names) else None
+
+
+def out_of_order(classes: list[str], labels: list[str]) -> bool:
+    """Whether some class is named by another output than the one in its place."""
     rows = by_synonym(labels)
-    found = [rows[name] for name in map(bare, classes) if name in rows]
-    return found if len(set(found)) == len(classes) else None
+    return any(rows.get(bare(name), row) != row for row, name in enumerate(classes))
 
 
 def by_synonym(labels: list[str]) -> dict[str, int]:
@@ -45,9 +52,7 @@ def rows_for(classes: list[str], outputs: int, labels: list[str] | None) -> list
 
         if rows := rows_by_name(classes, ImageNetInfo("imagenet-1k").label_names()):
             return rows
-    places = by_synonym(labels)
-    contradicted = any(places.get(bare(name), row) != row for row, name in enumerate(classes))
-    return list(range(outputs)) if outputs == len(classes) and not contradicted else None
+    return list(range(outputs)) if outputs == len(classes) and not out_of_order(classes, labels) else None
 
 
 def renamed_classes(classes: list[str], rows: list[int], labels: list[str] | None) -> list[str]:

@@ -24,7 +24,7 @@ def onnx_teacher(options: Teacher, job: Job) -> TeacherRecord:
             f"The teacher cannot be used. {cause} As a checkpoint, it could be given a new head."
         ) from None
     stated, (mean_used, std_used) = adapter.foreign.preprocessing, ready.normalisation
-    if problem := ready.why_no_gradients or (stated.sides and len(set(stated.sides)) > 1 and "its input is not square"):
+    if problem := ready.why_no_gradients or (stated.oblong and "its input is not square"):
         raise InputError(f"{path} cannot teach, because {problem}. Give the model as a checkpoint.")
     repeats = (stated.channels or 3) // len(mean_used)
     spec = ModelSpec(
