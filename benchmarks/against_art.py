@@ -17,7 +17,7 @@ from art.estimators.classification import PyTorchClassifier
 
 from robustc.bench import noise_trainer
 from robustc.hardware import describe, pick_device, wait_for
-from robustc.models.build import build
+from robustc.networks.build import build
 from robustc.recipe.load import check_keys
 from robustc.speed.allocator import keeping_freed_memory
 

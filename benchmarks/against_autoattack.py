@@ -15,8 +15,8 @@ from pyautoattack import AutoAttack
 import robustc
 from fresh import forgetting_earlier_attacks
 from robustc.data.batches import as_pixels
-from robustc.evaluation.evaluate import images_for
 from robustc.hardware import pick_device
+from robustc.models.images import images_for
 from robustc.runs import open_run
 
 
@@ -29,7 +29,7 @@ def ours(run: str, name: str, limit: int, device: torch.device) -> float:
 
 def theirs(run: str, name: str, limit: int, device: torch.device) -> float:
     manifest = open_run(run).manifest()
-    images = images_for(manifest, None, limit)[1].without_repeats()
+    images = images_for(manifest, None, limit).scored
     x = as_pixels(torch.tensor(images.images, device=device)).clone(memory_format=torch.contiguous_format)
     labels, threat, model = torch.tensor(images.labels, device=device), manifest.threat, robustc.load(run).to(device)
     reference = AutoAttack(model, norm=threat.norm.capitalize(), eps=threat.eps, seed=0, device=device)

@@ -17,10 +17,10 @@ import torch
 
 from robustc.cores import usable_cores
 from robustc.hardware import describe
+from robustc.onnx_runtime import import_onnxruntime, session_options
 from robustc_export.bench_students import files_of, untrained
 from robustc_export.quiet import quietly
 from robustc_export.targets.litert import import_litert
-from robustc_export.targets.onnx import import_onnxruntime, session_options
 from robustc_export.targets.openvino import openvino_core
 from robustc_export.timing import times_of
 

@@ -12,11 +12,12 @@ import numpy as np
 import torch
 
 import robustc
-from robustc.attacks.corruptions import CORRUPTIONS, SEVERITIES, corrupted
+from robustc.attacks.corruptions import SEVERITIES, corrupted
 from robustc.attacks.patch import Patch
 from robustc.data.batches import gather
-from robustc.evaluation.evaluate import images_for
+from robustc.models.images import images_for
 from robustc.runs import open_run
+from robustc.suites import PUBLISHED_CORRUPTIONS
 
 
 def patch(options: argparse.Namespace, x: torch.Tensor, labels: torch.Tensor) -> None:
@@ -64,7 +65,7 @@ def corruptions(options: argparse.Namespace, x: torch.Tensor, labels: torch.Tens
 
     levels = (x * 255).round().byte().permute(0, 2, 3, 1).numpy()
     print("| Corruption | Largest difference, in levels | Our mean change over theirs |\n|---|---|---|")
-    for name in (name for name, each in CORRUPTIONS.items() if each.published):
+    for name in PUBLISHED_CORRUPTIONS:
         differences, ratios = [], []
         for severity in SEVERITIES:
             ours = (corrupted(x, name, severity) * 255).permute(0, 2, 3, 1).numpy()
@@ -82,7 +83,7 @@ def main() -> None:
     parser.add_argument("--area", type=float, default=0.05)
     parser.add_argument("--steps", type=int, default=240, help="ART's; as many as ours takes over its four places")
     options = parser.parse_args()
-    images = images_for(open_run(options.run).manifest(), None, options.limit)[1]
+    images = images_for(open_run(options.run).manifest(), None, options.limit).scored
     x, labels, _ = gather(images, np.arange(len(images)), torch.device("cpu"))
     {"patch": patch, "corruptions": corruptions}[options.what](options, x.contiguous(), labels)
 

@@ -15,8 +15,8 @@ from robustc.attacks.light import in_light
 from robustc.attacks.threat import threat_for
 from robustc.data.batches import in_order
 from robustc.evaluation.diagnostics import worst_found
-from robustc.evaluation.eval_model import from_classifier
-from robustc.evaluation.evaluate import images_for
+from robustc.models.images import images_for
+from robustc.models.model import from_classifier
 from robustc.runs import open_run
 
 
@@ -32,11 +32,14 @@ def main() -> None:
     options = parser.parse_args()
     manifest, cpu = open_run(options.run).manifest(), torch.device("cpu")
     model = from_classifier(robustc.load(options.run), None, cpu)
-    threat, images = threat_for(manifest.threat.norm, manifest.threat.eps), images_for(manifest, None, options.limit)[1]
+    threat, images = (
+        threat_for(manifest.threat.norm, manifest.threat.eps),
+        images_for(manifest, None, options.limit).scored,
+    )
 
     def stands(x, labels):
-        return (model.victim.query(x).argmax(1) == labels) & (
-            model.victim.query(worst_found(model, threat, x, labels)).argmax(1) == labels
+        return (model.query(x).argmax(1) == labels) & (
+            model.query(worst_found(model, threat, x, labels)).argmax(1) == labels
         )
 
     torch.manual_seed(0)

@@ -13,11 +13,12 @@ import numpy as np
 from PIL import Image
 
 from robustc.data.duplicates import copied_from, copy_groups
-from robustc.data.images import Reading, from_array, read_image
+from robustc.data.images import from_array, read_image
 from robustc.data.kinds import read_source
 from robustc.data.signatures import signature_of
 from robustc.data.splits import Split
 from robustc.manifest import RULES
+from robustc.preprocessing import Preprocessing
 from robustc.recipe.schema import Data
 
 DRAWS, TILE, PAIRS_IN_A_ROW = 10, 80, 8
@@ -25,7 +26,7 @@ DRAWS, TILE, PAIRS_IN_A_ROW = 10, 80, 8
 
 def picture(split: Split, row: int) -> Image.Image:
     image = split.images[row]
-    return read_image(image, Reading(0, 3)) if split.images.dtype == object else from_array(image)
+    return read_image(image, Preprocessing(0, 3)) if split.images.dtype == object else from_array(image)
 
 
 def saved_again(image: Image.Image, random: np.random.Generator) -> Image.Image:

@@ -7,11 +7,11 @@ from contextlib import AbstractContextManager
 from unittest import mock
 
 from robustc.cli.main import main
-from robustc.evaluation.bookmark import Bookmark
+from robustc.evaluation.cache import CacheEntry
 
 
 def forgetting_earlier_attacks() -> AbstractContextManager[object]:
-    return mock.patch.object(Bookmark, "read", return_value=None)
+    return mock.patch.object(CacheEntry, "read", return_value=None)
 
 
 if __name__ == "__main__":

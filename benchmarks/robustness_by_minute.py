@@ -25,18 +25,18 @@ import robustc
 from robustc.bench import noise_trainer
 from robustc.data.batches import as_pixels
 from robustc.data.splits import Split
-from robustc.evaluation import plots
-from robustc.evaluation.eval_model import from_classifier
 from robustc.evaluation.request import read_request
 from robustc.evaluation.suite import figures, run_suite
 from robustc.files import read_json, write_json
 from robustc.hardware import pick_device
-from robustc.models.build import build
-from robustc.models.classifier import Classifier
-from robustc.models.store import load_student
+from robustc.models.model import from_classifier
+from robustc.networks.build import build
+from robustc.networks.classifier import Classifier
+from robustc.networks.store import load_student
 from robustc.pipeline.job import Job, prepare
 from robustc.recipe.load import load_recipe
 from robustc.recipe.schema import Recipe
+from robustc.report import plots
 from robustc.runs import open_run
 from robustc.speed.allocator import keeping_freed_memory
 from robustc.train.optim import rate_factor

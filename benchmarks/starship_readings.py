@@ -49,7 +49,7 @@ def main() -> None:
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     parser.add_argument("--out", type=Path, default=Path("runs/starship-readings"))
     options = parser.parse_args()
-    print("| Reading | Clean | Robust |\n|---|---|---|")
+    print("| Preprocessing | Clean | Robust |\n|---|---|---|")
     for name in options.only or READINGS:
         keys = [f"teacher.run={options.teacher}", f"seed={options.seed}", *PROTOCOL, *READINGS[name], *options.set]
         with mock.patch.dict(METHODS, {"ada_starship": AdaWithCleanTarget} if name == "ada-clean" else {}):

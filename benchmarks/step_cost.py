@@ -15,7 +15,7 @@ import torch
 from robustc.attacks.threat import input_gradient
 from robustc.bench import noise_trainer
 from robustc.hardware import describe, pick_device, wait_for
-from robustc.models.build import build, specify
+from robustc.networks.build import build, specify
 from robustc.recipe.load import check_keys, load_recipe
 from robustc.recipe.schema import Recipe, Student
 from robustc.speed.allocator import keeping_freed_memory

@@ -13,8 +13,8 @@ import torch
 
 import robustc
 from robustc.data.batches import as_pixels
-from robustc.evaluation.evaluate import images_for
-from robustc.models.store import load_student, load_teacher
+from robustc.models.images import images_for
+from robustc.networks.store import load_student, load_teacher
 from robustc.runs import open_run
 from robustc_export.timing import times_of
 
@@ -38,7 +38,7 @@ def main() -> None:
     for file in sorted(run.path.glob("export/*.onnx")):
         if not file.name.endswith(".trt.onnx"):
             runtimes[file.name], sizes[file.name] = robustc.Predictor(file, "cpu"), file.stat().st_size
-    images = images_for(card, None, None)[1]
+    images = images_for(card, None, None).scored
     pixels = as_pixels(torch.tensor(images.images)).contiguous().numpy()
     latencies = map(statistics.median, times_of(list(runtimes.values()), pixels, 1, ROUNDS))
     print(f"| Model | MB | Median ms | Clean, of {len(images)} |\n|---|---|---|---|")

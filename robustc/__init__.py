@@ -50,7 +50,7 @@ def load(run: _Path | None = None) -> torch.nn.Module:
 
     It has `classes`, `image_size`, `threat` (a dict of `norm` and `eps`) and `plain_state_dict()`.
     """
-    from robustc.models.store import load_student
+    from robustc.networks.store import load_student
     from robustc.runs import open_run
 
     return load_student(open_run(run))
@@ -94,8 +94,8 @@ def sweep(
 
     recipes = sweep_recipes(recipe, [methods] if isinstance(methods, str) else methods, seeds, overrides, _on_cpu)
     folder = absolute(out or f"runs/{find_recipe(recipe).stem}-sweep")
-    from robustc.evaluation.compare import compare_runs
     from robustc.pipeline.sweep import run_sweep
+    from robustc.report.compare import compare_runs
 
     return compare_runs(run_sweep(recipes, folder), folder / "comparison.png", may_be_empty=True)
 
@@ -118,10 +118,9 @@ def frontier(
 
     loaded = load_recipe(recipe, overrides, _on_cpu)
     wanted, folder = read_budgets(budgets, loaded.recipe.threat), absolute(out or f"runs/{loaded.name}-frontier")
-    from robustc.evaluation.frontier import write_frontier
     from robustc.pipeline.frontier import train_frontier
 
-    return write_frontier(train_frontier(loaded, wanted, folder), folder)
+    return train_frontier(loaded, wanted, folder)
 
 
 @_takes.checked()
@@ -149,10 +148,12 @@ def evaluate(
     arch: str | None = None,
     mean: str | Sequence[float] | None = None,
     std: str | Sequence[float] | None = None,
-    image_size: int | None = None,
+    image_size: int | str | Sequence[int] | None = None,
     fit: str | None = None,
     crop: float | None = None,
     classes: _Path | Sequence[str] | None = None,
+    channels: str | None = None,
+    output: str | None = None,
 ) -> dict[str, Any]:
     """Measure a model, and write its report and model card. The default is the standard suite.
 
@@ -161,19 +162,13 @@ def evaluate(
     `arch` and the arguments after it say what someone else's model does not state itself.
     An accuracy below `min_clean` or `min_robust` raises nothing: look at `passed` in the result.
     """
-    from robustc.audit.evaluate import evaluate_any
-    from robustc.audit.hints import read_hints
-    from robustc.evaluation.options import Options
+    given = dict(locals())
     from robustc.evaluation.thresholds import Thresholds
+    from robustc.pipeline.evaluate import evaluate_source
+    from robustc.pipeline.options import read_options
 
-    hints = read_hints(arch=arch, mean=mean, std=std, image_size=image_size, fit=fit, crop=crop, classes=classes)
-    attacks, least = attacks if isinstance(attacks, str) else list(attacks), Thresholds(min_clean, min_robust)
-    options = Options(
-        *(data, suite, attacks, eps, norm, limit, seed, None, teacher, device, batch_size, out),
-        *(corruptions, patch_size, before_resize),
-        least=least,
-    )
-    return evaluate_any(model, options, hints, transfer_from, baseline)
+    given["attacks"] = attacks if isinstance(attacks, str) else list(attacks)
+    return evaluate_source(model, read_options(given | {"least": Thresholds(min_clean, min_robust)})).as_dict()
 
 
 @_takes.checked(data=_takes.PATH)
@@ -233,23 +228,23 @@ def compare(
     arch: str | None = None,
     mean: str | Sequence[float] | None = None,
     std: str | Sequence[float] | None = None,
-    image_size: int | None = None,
+    image_size: int | str | Sequence[int] | None = None,
     fit: str | None = None,
     crop: float | None = None,
     classes: _Path | Sequence[str] | None = None,
+    channels: str | None = None,
+    output: str | None = None,
 ) -> dict[str, Any]:
     """Several models side by side, and a plot of clean against robust accuracy.
 
     Runs bring their reports. Any other model that `evaluate` takes is measured as the first run was.
     With any argument from `data` to `corruptions`, every model is measured anew.
     """
-    from robustc.audit.compare import compare_any
-    from robustc.audit.hints import read_hints
-    from robustc.evaluation.options import Options
+    given = dict(locals())
+    from robustc.pipeline.compare import compare_models
+    from robustc.pipeline.options import read_options
 
-    hints = read_hints(arch=arch, mean=mean, std=std, image_size=image_size, fit=fit, crop=crop, classes=classes)
-    options = Options(data, suite, eps=eps, norm=norm, limit=limit, corruptions=corruptions, device=device)
-    return compare_any(list(runs), plot, options, hints)
+    return compare_models(list(runs), plot, read_options(given))
 
 
 def __getattr__(name: str) -> Any:

@@ -50,9 +50,9 @@ MODEL, TEXTS = PATH | MODULE, TEXT | list_of(TEXT)
 _BY_NAME = {
     **dict.fromkeys(("run", "out", "extend", "plot"), PATH),
     **dict.fromkeys(("model", "transfer_from", "baseline"), MODEL),
-    **dict.fromkeys(("suite", "norm", "teacher", "device", "arch", "fit"), TEXT),
+    **dict.fromkeys(("suite", "norm", "teacher", "device", "arch", "fit", "channels", "output"), TEXT),
     **dict.fromkeys(("methods", "attacks", "precision", "target"), TEXTS),
-    **dict.fromkeys(("seeds", "seed", "limit", "batch_size", "image_size"), WHOLE),
+    **dict.fromkeys(("seeds", "seed", "limit", "batch_size"), WHOLE),
     **dict.fromkeys(("max_drop", "min_clean", "min_robust", "patch_size", "crop"), NUMBER),
     "eps": NUMBER | TEXT,
     "budgets": TEXT | list_of(NUMBER | TEXT),

@@ -17,7 +17,7 @@ from robustc.data.dataset import Dataset
 from robustc.data.splits import Split
 from robustc.errors import InputError
 from robustc.hardware import cudnn_settings, describe, peak_memory, pick_device
-from robustc.models.build import specify
+from robustc.networks.build import specify
 from robustc.pipeline.job import explaining_out_of_memory, prepare
 from robustc.recipe.load import LoadedRecipe, check_keys
 from robustc.recipe.schema import Recipe, Student

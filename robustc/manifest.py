@@ -2,19 +2,12 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, model_serializer
+from pydantic import BaseModel, ConfigDict
 
 FORMAT = 1
+IN_MEMORY = "the given images"  # as a source
 # How a run lists, reads, splits and shrinks its images. It keeps the rules that it began with; docs/data.md has both.
 FIRST_RULES, RULES = 1, 2
-_ADDED_LATER = {
-    "definition": None,
-    "antialias": False,
-    "fit": "crop",
-    "white_level": None,
-    "graph": None,
-    "levels": False,
-}
 
 
 class Record(BaseModel):
@@ -57,15 +50,13 @@ class ModelSpec(Record):
     def built_by_timm(self) -> bool:
         return self.definition is not None or self.arch.startswith("timm/")
 
-    @model_serializer(mode="wrap")
-    def _without_unused_keys(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        # The dump is part of each cached teacher's key.
-        return {key: value for key, value in dump(self).items() if (key, value) not in _ADDED_LATER.items()}
-
 
 class ThreatRecord(Record):
     norm: str
     eps: float
+
+    def matches(self, norm: str, eps: float) -> bool:
+        return norm == self.norm and abs(eps - self.eps) <= 0.01 * self.eps
 
 
 class DataRecord(Record):
@@ -86,6 +77,11 @@ class TeacherRecord(Record):
     weights: str
     weights_sha256: str | None
     head_rows: list[int] | None = None  # the outputs to keep, when the file has more than the data has classes
+
+    @property
+    def key(self) -> str:
+        """Its weights alone do not say which output is which class, or how it is given its pixels."""
+        return f"{self.weights_sha256} {self.head_rows} {self.model.mean} {self.model.std}"
 
 
 class ModelCard(Record):

@@ -11,6 +11,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from robustc import migrate
 from robustc.console import warn
 from robustc.errors import InputError, first_line
 from robustc.files import read_json, write_json
@@ -90,7 +91,7 @@ class Run:
         )
 
     def report(self) -> dict[str, Any]:
-        return read_json(self.report_file, "Write it again with 'robustc evaluate'.")
+        return migrate.report(read_json(self.report_file, "Write it again with 'robustc evaluate'."))
 
     def metrics(self) -> list[dict[str, Any]]:
         lines = self.metrics_file.read_bytes().splitlines() if self.metrics_file.is_file() else []

@@ -9,8 +9,8 @@ import sys
 from safetensors import safe_open
 from safetensors.torch import save_file
 
-from robustc.models.hub import OWN_START
-from robustc.models.pretrained import CARD_KEY
+from robustc.networks.hub import OWN_START
+from robustc.networks.pretrained import CARD_KEY
 
 with safe_open(sys.argv[1], "pt") as file:
     card = json.loads(file.metadata()[CARD_KEY]) | {"classes": []}

@@ -12,7 +12,7 @@ from hypothesis import settings
 import robustc
 from helpers import LEARNING
 from pretend_gpu import pretend_gpus
-from robustc.pipeline import closing
+from robustc.pipeline import final_stages
 from robustc.runs import Run
 from robustc_export import export, exporter, timing
 
@@ -104,7 +104,7 @@ def train_once(request, tmp_path_factory, own_cache):
 @pytest.fixture
 def no_report(monkeypatch):
     """Skips the closing evaluation, which takes longer than these runs' training."""
-    monkeypatch.setattr(closing, "evaluate_new_run", lambda run, *_: run.report_file.write_text("{}"))
+    monkeypatch.setattr(final_stages, "evaluate_new_run", lambda run, *_: run.report_file.write_text("{}"))
 
 
 @pytest.fixture

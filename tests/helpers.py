@@ -14,16 +14,15 @@ from PIL import Image
 from torch import nn
 from typer.testing import CliRunner
 
-from robustc.attacks.search import Victim
 from robustc.cli.main import app
 from robustc.data.batches import Images, gather
 from robustc.data.dataset import Dataset
 from robustc.data.public import read_public
 from robustc.data.sources import load_dataset
 from robustc.data.splits import Split
-from robustc.evaluation.eval_model import EvalModel
-from robustc.models.build import build, specify
-from robustc.models.store import load_teacher
+from robustc.models.model import Model
+from robustc.networks.build import build, specify
+from robustc.networks.store import load_teacher
 from robustc.pipeline.plan import student_stage
 from robustc.recipe.load import LoadedRecipe, check_keys
 from robustc.recipe.schema import Data, Shape
@@ -156,8 +155,10 @@ def as_teacher(arch, weights, classes=5, size=32, channels=3, **shape):
     return load_teacher(student.teacher.record(), student.spec)
 
 
-def eval_model_of(logits, classes, guide=None, batch_size=64):
-    return EvalModel(Victim(logits, guide or logits, logits), uuid.uuid4().hex, classes, CPU, batch_size)
+def model_of(logits, classes, gradients=None, batch_size=64, **more):
+    functions = {"logits": logits, "gradients": gradients or logits, "query": logits}
+    names = [str(number) for number in range(classes)]
+    return Model(**functions, identity=uuid.uuid4().hex, classes=names, device=CPU, usual_batch_size=batch_size, **more)
 
 
 def sample_test(count):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from robustc.cli.main import main
 from robustc.evaluation.worst_case import Evaluation
-from robustc.pipeline import closing
+from robustc.pipeline import final_stages
 from robustc.train import loop, optim
 
 # Forked from a process that has already imported torch, so that a start costs little.
@@ -42,7 +42,7 @@ def _live(words, cache, signal, kinds, count, log):
             os.kill(os.getpid(), signal)
 
     before(loop.Trainer, "fit", lambda _trainer, _run, role: stage.append(role))
-    before(closing, "evaluate_new_run", lambda *_: stage.append("Evaluation"))
+    before(final_stages, "evaluate_new_run", lambda *_: stage.append("Evaluation"))
     before(optim.Optimizer, "update", lambda *_: tick("step"))
     before(os, "fsync", lambda *_: tick("save"))
     before(Evaluation, "run", lambda *_: stage[-1] == "Evaluation" and tick("attack"))

@@ -71,7 +71,7 @@ def test_a_guide_runs_from_top_to_bottom(guide, monkeypatch):
     write_scenes(Path("my_photos"), {"train/ants": 10, "train/bees": 10, "test/ants": 2, "test/bees": 2})
     shutil.copy(write_scenes(Path("more_photos"), {".": 4}, seed=50) / "0050.png", "new_photo.jpg")
     torch.save(torchvision.models.resnet18(num_classes=2).state_dict(), "mine.pt")
-    monkeypatch.setattr("robustc_app.server.serve", lambda run, others, hints, *_: Demo(run, others, "cpu", hints))
+    monkeypatch.setattr("robustc_app.server.serve", lambda run, others, stated, *_: Demo(run, others, "cpu", stated))
     Path(guide).write_text((ROOT / "docs" / guide).read_text().partition("## Measured")[0])
     for words in commands(Path(guide)):
         result = cli(*words, *SHORTENED.get(" ".join(words[:2]), SHORTENED.get(words[0], [])))

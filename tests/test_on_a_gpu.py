@@ -8,7 +8,7 @@ import robustc
 from helpers import TINY, learner, network, stop_after
 from robustc.data.batches import as_pixels
 from robustc.data.splits import Split
-from robustc.models.classifier import evaluating
+from robustc.networks.classifier import evaluating
 from robustc.speed.fold import FrozenCopy
 from robustc.train.execution import Execution
 from robustc.train.validation import validate

@@ -9,8 +9,8 @@ from robustc.attacks.catalog import named_attack
 from robustc.attacks.corruptions import corrupted
 from robustc.attacks.search import Search, Victim
 from robustc.attacks.threat import Threat
-from robustc.evaluation.eval_model import EvalModel
 from robustc.hardware import reseed
+from robustc.models.model import Model
 from robustc.norms import norm_of
 from robustc_app.settings import ATTACKS, CORRUPTION, Settings
 
@@ -28,15 +28,15 @@ class _ToTheEnd(Search):
         pass
 
 
-def attack_image(model: EvalModel, x: Tensor, label: int, settings: Settings) -> Tensor:
+def attack_image(model: Model, x: Tensor, label: int, settings: Settings) -> Tensor:
     """The most harmful image that the attack met. Every image that it tries is first rounded to 8 bits."""
     reseed(model.device, settings.seed)
     if not getattr(settings, settings.dial):
         return x
     if settings.attack == CORRUPTION:
         return corrupted(x, settings.corruption, settings.severity)
-    guide, threat = model.victim.guide, settings.threat
-    assert guide is not None
+    differentiable, threat = model.gradients, settings.threat
+    assert differentiable is not None
     best, most_harm = x, -torch.inf
 
     def watched(x_adv: Tensor) -> Tensor:
@@ -44,7 +44,7 @@ def attack_image(model: EvalModel, x: Tensor, label: int, settings: Settings) ->
         if settings.abandoned.is_set():
             raise AbandonedError
         rounded = _in_8_bits(x_adv.detach(), x, threat)
-        logits = guide(rounded + (x_adv - x_adv.detach()))
+        logits = differentiable(rounded + (x_adv - x_adv.detach()))
         if settings.target is None:
             harm = _rest(logits, label).amax() - logits[0, label]
         else:

@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
-from robustc.audit.hints import Hints
 from robustc.console import say, warn
 from robustc.errors import InputError
+from robustc.models.stated import Stated
 from robustc.runs import open_run
 
 LOCAL = "127.0.0.1"
@@ -24,7 +24,7 @@ _MOST_UPLOAD = "64mb"
 def serve(
     run: str | None,
     compare: Sequence[str],
-    hints: Hints,
+    stated: Stated,
     host: str,
     port: int | None,
     password: str | None,
@@ -48,8 +48,8 @@ def serve(
         from robustc_app.service import Demo
         from robustc_app.ui import build_page
 
-        demo = Demo(path, compare, device, hints)
-        if max(model.macs for model in demo.models) < _MACS_WORTH_SHARING:
+        demo = Demo(path, compare, device, stated)
+        if max(size.macs for model in demo.models if (size := model.network.size)) < _MACS_WORTH_SHARING:
             torch.set_num_threads(1)
         page = build_page(demo, folder, key := secrets.token_urlsafe())
         os.environ["no_proxy"] = "*"  # Gradio calls itself as it starts, and nothing is downloaded from here on

@@ -14,17 +14,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from robustc.audit.hints import Hints
 from robustc.data.batches import as_pixels
 from robustc.data.gallery import load_gallery
-from robustc.data.images import UNREADABLE, Reading, read_pixels, why_unreadable
+from robustc.data.images import UNREADABLE, read_pixels, why_unreadable
 from robustc.errors import InputError, RobustcError
 from robustc.evaluation.pictures import heat_map, magnified, picture, smoothgrad
 from robustc.evaluation.suite import measuring
 from robustc.hardware import pick_device, reseed
+from robustc.models.stated import Stated
+from robustc.preprocessing import Preprocessing
 from robustc.runs import open_run
 from robustc_app.attack import AbandonedError, attack_image
-from robustc_app.models import Model, load_models
+from robustc_app.models import Column, load_models
 from robustc_app.settings import Settings, strengths, usual_budget
 from robustc_export.eager import TorchRuntime
 from robustc_export.runtime import Runtime
@@ -50,11 +51,11 @@ class Demo:
         run: str | os.PathLike[str] | None,
         compare: Sequence[str | os.PathLike[str]] = (),
         device: str = "auto",
-        hints: Hints | None = None,
+        stated: Stated | None = None,
     ) -> None:
         self.run, self._device_name, self.device = open_run(run), device, pick_device(device)
         self.manifest, self.gallery = self.run.manifest(), load_gallery(self.run)
-        self.models, self.notes = load_models(self.run, compare, hints or Hints(), self.gallery, self.device)
+        self.models, self.notes = load_models(self.run, compare, stated or Stated(), self.gallery, device)
         self.student = next(model for model in self.models if model.role == "student")
         self._runtimes: dict[Path, tuple[int, Runtime]] = {}
         self._lock = threading.Lock()  # torch has one random generator, and each visitor has a seed
@@ -71,7 +72,7 @@ class Demo:
         try:
             if not (path := Path(upload).resolve()).is_relative_to(folder) or not path.is_file():
                 raise InputError("Upload the image again. Uploads are kept for an hour.")
-            return read_pixels(path, Reading.of(self.manifest))
+            return read_pixels(path, Preprocessing.of(self.manifest))
         except UNREADABLE as error:
             raise InputError(f"That file cannot be read: {why_unreadable(error)}. Try a JPEG or PNG photo.") from None
 
@@ -155,7 +156,7 @@ class Demo:
         pairs = zip(top.indices.tolist(), top.values.tolist(), strict=True)
         return [{"label": self._name(number), "confidence": round(chance, 4)} for number, chance in pairs]
 
-    def _outcome(self, model: Model, pixels: np.ndarray, settings: Settings) -> Outcome:
+    def _outcome(self, model: Column, pixels: np.ndarray, settings: Settings) -> Outcome:
         with self._turn(settings):
             before = _chances(model, x := self._tensor(pixels))
             label = int(before.argmax()) if settings.label is None else settings.label
@@ -174,7 +175,7 @@ class Demo:
             "after": self._top(outcome.after),
         }
 
-    def _card(self, model: Model, pixels: np.ndarray, settings: Settings) -> dict[str, Any]:
+    def _card(self, model: Column, pixels: np.ndarray, settings: Settings) -> dict[str, Any]:
         outcome = self._outcome(model, pixels, settings)
         change = (outcome.x_adv - self._tensor(pixels))[0]
         return {
@@ -187,7 +188,7 @@ class Demo:
             "attacked": picture(outcome.x_adv[0]),
         }
 
-    def _curve(self, model: Model, pixels: np.ndarray, settings: Settings) -> dict[str, Any]:
+    def _curve(self, model: Column, pixels: np.ndarray, settings: Settings) -> dict[str, Any]:
         clean = self._outcome(model, pixels, settings.at(0))
         row = {"model": model, "points": [], "flips_at": None} | self._told(clean, settings)
         if not clean.attacked:
@@ -229,5 +230,5 @@ class Demo:
 
 
 @torch.no_grad()
-def _chances(model: Model, x: Tensor) -> Tensor:
-    return model.network.victim.judge(x)[0].softmax(0).nan_to_num(0)
+def _chances(model: Column, x: Tensor) -> Tensor:
+    return model.network.logits(x)[0].softmax(0).nan_to_num(0)

@@ -9,13 +9,13 @@ import numpy as np
 from markupsafe import Markup
 from matplotlib.ticker import MaxNLocator
 
-from robustc.attacks.corruptions import CORRUPTIONS
 from robustc.console import percent
 from robustc.data.images import from_array
-from robustc.evaluation import plots
-from robustc.evaluation.pictures import data_uri
-from robustc.evaluation.save import headline_of, why_unfair
 from robustc.norms import NORMS
+from robustc.report import plots
+from robustc.report.headline import headline_of, why_unfair
+from robustc.report.page import data_uri
+from robustc.suites import CORRUPTION_TITLES
 from robustc_app.service import Demo
 from robustc_app.settings import MOST_PATCH_PERCENT, MOST_STEPS, USUAL_STEPS, Settings, most_budget, usual_budget
 
@@ -32,7 +32,7 @@ _THUMBNAIL, _SLIDER_BUDGETS = 96, 4
 _templates = jinja2.Environment(
     loader=jinja2.PackageLoader("robustc_app", "."), autoescape=True, trim_blocks=True, lstrip_blocks=True
 )
-_templates.globals |= {"norms": NORMS, "corruptions": CORRUPTIONS, "most_patch": MOST_PATCH_PERCENT}
+_templates.globals |= {"norms": NORMS, "corruptions": CORRUPTION_TITLES, "most_patch": MOST_PATCH_PERCENT}
 _templates.globals |= {"usual_steps": USUAL_STEPS, "most_steps": MOST_STEPS}
 _templates.filters["accuracy"] = percent
 
@@ -46,7 +46,7 @@ def hint(text: str) -> str:
 
 
 def heading(demo: Demo) -> str:
-    measured = headline_of(demo.run, demo.manifest)
+    measured = headline_of(demo.run, demo.manifest.weights_sha256)
     if measured and why_unfair(measured, None, demo.manifest):
         measured = None
     return _render("heading", demo.run.path.name, measured)

@@ -12,17 +12,17 @@ import torch
 from torch import nn
 
 from robustc.console import progress, warn
-from robustc.data.images import Reading
 from robustc.errors import InputError
 from robustc.hardware import describe
-from robustc.models.build import build, specify
-from robustc.models.classifier import Classifier
+from robustc.networks.build import build, specify
+from robustc.networks.classifier import Classifier
+from robustc.onnx_runtime import import_onnxruntime
+from robustc.preprocessing import Preprocessing
 from robustc.recipe.load import check_keys
-from robustc_export.description import reading_metadata
+from robustc_export.description import preprocessing_metadata
 from robustc_export.int8 import quantise
 from robustc_export.targets import TARGETS
 from robustc_export.targets.base import PRECISIONS, Int8, Source, Target
-from robustc_export.targets.onnx import import_onnxruntime
 from robustc_export.timing import times_of
 from robustc_export.to_onnx import to_onnx
 
@@ -68,7 +68,9 @@ def files_of(
 ) -> Iterator[tuple[Target, Path]]:
     graph = to_onnx(student)
     int8 = Int8(pixels, (), False, quantise(graph, pixels))
-    about = reading_metadata(Reading(student.image_size, 3)) | {"classes": json.dumps(list(map(str, range(_CLASSES))))}
+    about = preprocessing_metadata(Preprocessing(student.image_size, 3)) | {
+        "classes": json.dumps(list(map(str, range(_CLASSES))))
+    }
     for target in (TARGETS[name] for name in _ON_A_CPU):
         try:
             target.check(PRECISIONS, "cpu")

@@ -4,21 +4,22 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
-from robustc.data.images import Reading
+from robustc import migrate
 from robustc.errors import InputError
+from robustc.preprocessing import Preprocessing
 
 INPUT, OUTPUT = "pixels", "logits"
 CARD_KEY = "robustc"  # in the metadata
 
 
-def reading_metadata(reading: Reading) -> dict[str, str]:
+def preprocessing_metadata(preprocessing: Preprocessing) -> dict[str, str]:
     return {
-        "image_size": str(reading.size),
-        "channels": str(reading.channels),
-        "resize": reading.in_words(),
-        "fit": reading.fit,
-        "white_level": json.dumps(reading.white_level),
-        "colour_profiles": json.dumps(reading.profiles),
+        "image_size": str(preprocessing.size),
+        "channels": str(preprocessing.channels),
+        "resize": preprocessing.in_words(),
+        "fit": preprocessing.fit or "crop",
+        "white_level": json.dumps(preprocessing.white_level),
+        "colour_profiles": json.dumps(preprocessing.profiles),
     }
 
 
@@ -49,14 +50,10 @@ class Description:
             ) from None
 
     @property
-    def reading(self) -> Reading:
-        said = {
-            "fit": "crop",
-            "white_level": "null",
-            "colour_profiles": "false",
-        } | self.metadata  # older files lack them
+    def preprocessing(self) -> Preprocessing:
+        said = migrate.export_metadata(self.metadata)
         white_level, profiles = json.loads(said["white_level"]), json.loads(said["colour_profiles"])
-        return Reading(self.image_size, self.channels, said["fit"], white_level, profiles)
+        return Preprocessing(self.image_size, self.channels, said["fit"], white_level, profiles)
 
     @property
     def failed_gate(self) -> str | None:

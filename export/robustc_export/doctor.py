@@ -7,9 +7,10 @@ from typing import Any
 
 from robustc.errors import first_line
 from robustc.files import cache_folder
+from robustc.onnx_runtime import import_onnxruntime
 from robustc_export.targets.engine import cuda_driver, gpu_card
 from robustc_export.targets.litert import import_litert
-from robustc_export.targets.onnx import cuda_session, import_onnxruntime
+from robustc_export.targets.onnx import cuda_session
 from robustc_export.targets.openvino import import_openvino, openvino_core
 from robustc_export.targets.tensorrt_library import import_tensorrt, rtx_supports
 

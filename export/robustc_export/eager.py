@@ -3,11 +3,11 @@
 import numpy as np
 import torch
 
-from robustc.data.images import Reading
 from robustc.hardware import cudnn_settings, pick_device
-from robustc.models.store import load_student
+from robustc.networks.store import load_student
+from robustc.preprocessing import Preprocessing
 from robustc.runs import Run
-from robustc_export.description import Description, reading_metadata
+from robustc_export.description import Description, preprocessing_metadata
 
 
 class TorchRuntime:
@@ -15,8 +15,8 @@ class TorchRuntime:
         self._device = pick_device(device)
         self._model = load_student(run).to(self._device)
         card, spec = run.manifest(), self._model.spec
-        reading = reading_metadata(Reading.of(card))
-        self.description = Description(card.classes, spec.image_size, spec.channels, "fp32", reading)
+        preprocessing = preprocessing_metadata(Preprocessing.of(card))
+        self.description = Description(card.classes, spec.image_size, spec.channels, "fp32", preprocessing)
         self.name = f"torch {torch.__version__.partition('+')[0]} eager, {self._device.type.upper()}"
 
     @torch.inference_mode()

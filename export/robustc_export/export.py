@@ -8,22 +8,24 @@ from typing import Any
 
 import numpy as np
 
-from robustc.attacks.catalog import named_attack
+from robustc.accuracy import commonest, share
 from robustc.data.for_model import load_training_images
 from robustc.data.splits import Split
 from robustc.errors import InputError
-from robustc.evaluation.eval_model import from_classifier
-from robustc.evaluation.evaluate import images_for
-from robustc.evaluation.export_table import ExportTable, StudentRow, Timing
-from robustc.evaluation.page import refresh_page
-from robustc.evaluation.request import at_least, choice, read_request
-from robustc.evaluation.statistics import commonest, share
-from robustc.evaluation.suite import measuring
+from robustc.evaluation.request import at_least, read_request
+from robustc.evaluation.suite import measuring, strongest_possible
 from robustc.evaluation.thresholds import Thresholds
 from robustc.files import check_writable
 from robustc.hardware import describe, pick_device
 from robustc.manifest import FORMAT
-from robustc.models.store import load_student
+from robustc.models.formats.run import open_student
+from robustc.models.images import images_for
+from robustc.models.origins import origins_of
+from robustc.networks.store import load_student
+from robustc.onnx_runtime import import_onnxruntime
+from robustc.recipe.values import choice
+from robustc.report.export_table import ExportTable, StudentRow, Timing
+from robustc.report.save import refresh_page
 from robustc.runs import open_run
 from robustc_export.eager import TorchRuntime
 from robustc_export.exporter import Exporter
@@ -32,7 +34,6 @@ from robustc_export.gate import Gate
 from robustc_export.runtime import Runtime
 from robustc_export.targets import TARGETS, target_of
 from robustc_export.targets.base import PRECISIONS, Target
-from robustc_export.targets.onnx import import_onnxruntime
 from robustc_export.timing import THROUGHPUT_BATCH, time_runtimes
 from robustc_export.to_onnx import to_onnx
 
@@ -66,20 +67,19 @@ def export_run(
     manifest, where = run.manifest(), pick_device(device)
     check_writable(run.export_folder, "Copy the run to a folder that can.")
     request = read_request(manifest.threat, suite)
-    request = replace(request, attacks=(*request.attacks, named_attack("transfer-pgd")))
 
     with run.locked(), measuring(where):
-        source, images, warnings = images_for(manifest, data, limit)
-        images, train = images.without_repeats(), None
+        given = images_for(manifest, data, limit)
+        source, images, warnings, train = given.source, given.scored, list(given.warnings), None
         if "int8" in precisions:
             train, images, about_calibration = load_training_images(source, manifest, _TRAINING_IMAGES, scored=images)
             warnings += about_calibration
-        network = load_student(run)
-        graph = to_onnx(network)
+        graph = to_onnx(load_student(run))
         for each in targets:
             each.check_graph(graph)
-        student = from_classifier(network, manifest.weights_sha256, where)
-        student = replace(student, victim=replace(student.victim, source=student.victim.guide))
+        student = open_student(run, where)
+        # Its files are also attacked through it, so it gets that attack too.
+        student, request = strongest_possible(replace(student, source=student.gradients), images, request)
         gate = Gate(student, manifest, images, request, max_drop, least)
         eager, folder = TorchRuntime(run, device), ExportFolder(run)
 
@@ -100,7 +100,7 @@ def export_run(
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
             if folder.files:
-                refresh_page(run)
+                refresh_page(run, origins_of(run))
     return table.as_dict()
 
 

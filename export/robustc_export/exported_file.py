@@ -1,62 +1,80 @@
-"""An exported file as something to attack. Every answer comes from the file; only gradients are borrowed."""
+"""An exported file as a Model. Every answer comes from the file; only gradients are borrowed."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import torch
+from pydantic import ValidationError
 from torch import Tensor
 
-from robustc.attacks.search import Logits, Victim
 from robustc.errors import InputError, first_line
-from robustc.evaluation.eval_model import EvalModel, default_batch_size
 from robustc.files import content_key, file_hash
-from robustc.manifest import ModelSpec
-from robustc.models.onnx_graph import TorchGraph
+from robustc.hardware import pick_device
+from robustc.manifest import FORMAT, ModelCard
+from robustc.models.adapt import why_no_gradients
+from robustc.models.formats.run import open_student
+from robustc.models.model import Model, default_batch_size, of_card
+from robustc.networks.onnx_graph import TorchGraph
+from robustc.networks.onnx_network import NOT_REBUILT
+from robustc.runs import Run
 from robustc.speed.fixed_conv import FixedConv2d
+from robustc_export.description import CARD_KEY
 from robustc_export.runtime import Runtime
-from robustc_export.targets import target_of
+from robustc_export.targets import open_file, target_of
 
-_REBUILT_TOLERANCE = 0.25  # of the logits' spread; on noise, INT8's ties alone can move them by a tenth
+_TOLERANCE = {"fp32": 0.01, "fp16": 0.05, "int8": 0.25}  # on noise, INT8's ties alone can move the logits by a tenth
 
 
-class ExportedFile:
-    def __init__(self, runtime: Runtime, path: Path, spec: ModelSpec, device: torch.device) -> None:
-        self.runtime, self.path, self.spec, self.device = runtime, path, spec, device
-        self.saw_non_finite = False
-        self.rebuilt: TorchGraph | None = None
-        self.why_not_rebuilt = ""
-        try:
-            self.rebuilt = self._checked(TorchGraph(target_of(path).graph(path), device, FixedConv2d))
-        except (InputError, RuntimeError, TypeError, ValueError, KeyError, IndexError) as error:
-            self.why_not_rebuilt = f"robustc cannot differentiate it: {first_line(error)}"
+def open_exported(path: Path, device: str) -> Model:
+    """Inside its run's export folder, it also has the run's images and student to go by."""
+    runtime = open_file(path, device, shares_cores=True)
+    try:
+        card = ModelCard.model_validate_json(runtime.description.metadata.get(CARD_KEY, ""))
+    except ValidationError:
+        raise InputError(f"{path} has lost robustc's metadata. Export it again.") from None
+    if card.format > FORMAT:
+        raise InputError(f"{path} has format {card.format}, and this robustc reads up to {FORMAT}. Upgrade robustc.")
+    run, where = Run(path.parent.parent), pick_device(device)
+    if run.is_run and run.manifest().weights_sha256 == card.weights_sha256:
+        return exported_model(runtime, path, run.manifest(), where, open_student(run, where))
+    return exported_model(runtime, path, card, where, None)
 
-    def answer(self, x: Tensor) -> Tensor:
-        logits = self.runtime.logits(np.ascontiguousarray(x.detach().cpu().numpy()))
-        self.saw_non_finite |= not np.isfinite(logits).all()
-        return torch.from_numpy(logits).to(x.device)
 
-    def eval_model(self, student: Logits | None, student_hash: str = "", batch_size: int | None = None) -> EvalModel:
-        """`student`, the fp32 network, gives the gradients of transfer attacks, and any that the graph cannot."""
-        stand_in = self.rebuilt or student
+def exported_model(runtime: Runtime, path: Path, card: ModelCard, device: torch.device, student: Model | None) -> Model:
+    """The fp32 `student` gives the gradients of transfer attacks, and any that the file's own graph cannot."""
 
-        def guide(x: Tensor) -> Tensor:
-            assert stand_in is not None
-            borrowed = stand_in(x)
-            return borrowed - borrowed.detach() + self.answer(x)
+    def logits(x: Tensor) -> Tensor:
+        return torch.from_numpy(runtime.logits(np.ascontiguousarray(x.detach().cpu().numpy()))).to(x.device)
 
-        return EvalModel(
-            Victim(judge=self.answer, guide=guide if stand_in else None, query=self.answer, source=student),
-            identity=content_key([file_hash(self.path), self.runtime.name, student_hash]),
-            class_count=self.spec.class_count,
-            device=self.device,
-            batch_size=batch_size or default_batch_size(self.spec.input_size, self.device),
-        )
+    spec, about = card.model, runtime.description
+    model = Model(
+        logits=logits,
+        gradients=None,
+        query=logits,
+        source=student.gradients if student else None,
+        identity=content_key([file_hash(path), runtime.name, student and student.identity]),
+        device=device,
+        name=str(path),
+        title=path.name,
+        runtime=runtime.name,
+        warnings=[*filter(None, [about.failed_gate])],
+        usual_batch_size=default_batch_size(spec.input_size, device),
+        tolerance=_TOLERANCE[about.precision],
+        **of_card(card),
+    )
+    noise = torch.rand(4, spec.channels, spec.image_size, spec.image_size, generator=torch.Generator().manual_seed(0))
+    try:
+        rebuilt = TorchGraph(target_of(path).graph(path), device, FixedConv2d)
+        why = why_no_gradients(replace(model, gradients=rebuilt), noise.to(device))
+    except (InputError, *NOT_REBUILT) as error:
+        why = f"robustc cannot differentiate it: {first_line(error)}"
+    if (stand_in := model.source if why else rebuilt) is None:
+        return replace(model, why_no_gradients=f"{why}, and it is not in its run's export folder")
 
-    @torch.no_grad()
-    def _checked(self, rebuilt: TorchGraph) -> TorchGraph:
-        shape = 4, self.spec.channels, self.spec.image_size, self.spec.image_size
-        x = torch.rand(shape, generator=torch.Generator().manual_seed(0)).to(self.device)
-        own = self.answer(x)
-        if (rebuilt(x) - own).abs().max() > _REBUILT_TOLERANCE * (own.max() - own.min()):
-            raise ValueError("its graph in PyTorch gives other logits")
-        return rebuilt
+    def gradients(x: Tensor) -> Tensor:
+        borrowed = stand_in(x)
+        return borrowed - borrowed.detach() + logits(x)
+
+    own = "its graph in PyTorch" + " and the fp32 student" * bool(student)
+    return replace(model, gradients=gradients, gradients_from=f"the fp32 student, as {why}" if why else own)

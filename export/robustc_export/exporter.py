@@ -9,7 +9,7 @@ import onnx
 
 from robustc.console import say
 from robustc.data.splits import Split
-from robustc.evaluation.export_table import FileRow, Int8Try
+from robustc.report.export_table import FileRow, Int8Try
 from robustc_export.description import gate_note
 from robustc_export.gate import Gate
 from robustc_export.recovery import Candidate, calibration_pixels, candidates

@@ -4,7 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from robustc.errors import InputError
-from robustc.evaluation.export_table import ExportTable, FileRow
+from robustc.report.export_table import ExportTable, FileRow
 from robustc.runs import Run
 from robustc_export.description import passed_gate
 from robustc_export.targets import exported_files, target_of

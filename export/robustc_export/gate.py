@@ -1,8 +1,10 @@
 """The gate: attack each file as the student was attacked, and fail it if it lost too much or misbehaves."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -11,9 +13,6 @@ from robustc.data.batches import gather
 from robustc.data.splits import Split
 from robustc.errors import InputError
 from robustc.evaluation.diagnostics import worst_found
-from robustc.evaluation.eval_model import EvalModel
-from robustc.evaluation.export_table import Accuracy, GateResult
-from robustc.evaluation.report import Verdict
 from robustc.evaluation.request import Request
 from robustc.evaluation.suite import figures, run_suite
 from robustc.evaluation.thresholds import Thresholds
@@ -22,8 +21,13 @@ from robustc.evaluation.verdict import verdict_on
 from robustc.evaluation.worst_case import Evaluation
 from robustc.hardware import reseed
 from robustc.manifest import Manifest
-from robustc_export.exported_file import ExportedFile
-from robustc_export.runtime import NoDeviceError
+from robustc.models.model import Model
+from robustc.networks.onnx_graph import TorchGraph
+from robustc.networks.onnx_network import NOT_REBUILT
+from robustc.report.export_table import Accuracy, GateResult
+from robustc.report.records import Verdict
+from robustc_export.exported_file import exported_model
+from robustc_export.runtime import NoDeviceError, Runtime
 from robustc_export.targets.base import Target
 
 _FP16_LARGEST = 65504
@@ -31,9 +35,20 @@ _BATCH_SIZES = (1, 3, 64)
 _BATCH_TOLERANCE = 0.05  # of the logits' spread
 
 
+class _Watched:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime, self.description, self.name = runtime, runtime.description, runtime.name
+        self.saw_non_finite = False
+
+    def logits(self, pixels: np.ndarray) -> np.ndarray:
+        logits = self._runtime.logits(pixels)
+        self.saw_non_finite |= not np.isfinite(logits).all()
+        return logits
+
+
 @dataclass
 class Gate:
-    student: EvalModel
+    student: Model
     manifest: Manifest
     images: Split
     request: Request
@@ -42,7 +57,7 @@ class Gate:
 
     def __post_init__(self) -> None:
         self._reference = run_suite(self.student, self.images, self.request, "torch: ")
-        self._verdict = verdict_on(self._reference, self.request, self.manifest.threat, [])
+        self._verdict = verdict_on(self._reference, self.request, [])
         self.reference = self._accuracy(self._reference, self._verdict)
         self.reference.warnings += filter(None, [no_better_than_guessing(self._reference)])
         self._samples = self._sample_pixels()
@@ -55,22 +70,23 @@ class Gate:
             return GateResult(not_measured="There is no GPU to run it.")
         except InputError as error:
             return GateResult(passed=False, problems=[str(error).replace(str(path), "it").rstrip(".")])
-        file = ExportedFile(runtime, path, self.manifest.model, self.student.device)
-        model = file.eval_model(self.student.victim.guide, self.student.identity)
+        watched = _Watched(runtime)
+        model = exported_model(watched, path, self.manifest, self.student.device, self.student)
         # Afresh, since the file must be watched for NaN as it answers.
         evaluation = run_suite(model, self.images, self.request, f"{path.name}: ", reuse=False)
         with torch.no_grad():
-            own, students = (self._in_batches(each.victim.judge) for each in (model, self.student))
-        problems = [*self._losses(evaluation), *self._batch_dependence(file, own), *self._overflow(file)]
-        if file.saw_non_finite:
+            own, students = (self._in_batches(each.logits) for each in (model, self.student))
+        problems = [*self._losses(evaluation), *self._batch_dependence(model, own)]
+        if runtime.description.precision == "fp16":
+            problems += self._overflow(target, path)
+        if watched.saw_non_finite:
             problems.append("it gave NaN or infinity")
-        accuracy = self._accuracy(evaluation, verdict_on(evaluation, self.request, self.manifest.threat, []))
+        accuracy = self._accuracy(evaluation, verdict_on(evaluation, self.request, []))
         problems += self.shortfalls(accuracy)
-        both = "its graph in PyTorch and the fp32 student"
         return GateResult(
             **dict(accuracy),
             runtime=runtime.name,
-            gradients=both if file.rebuilt else f"the fp32 student, as {file.why_not_rebuilt}",
+            gradients=model.gradients_from,
             max_logit_error=float((own - students).abs().max()) if own.isfinite().all() else None,
             passed=not problems,
             problems=problems,
@@ -80,7 +96,7 @@ class Gate:
         """The student's verdict stands for its files, whose rounding lets Square flip a few images by luck."""
         if of.clean is None or of.robust is None:
             return []
-        return self.least.shortfalls(of.clean, of.robust, self._verdict.level == "doubtful")
+        return self.least.shortfalls(of.clean, of.robust, self._verdict)
 
     def _accuracy(self, evaluation: Evaluation, verdict: Verdict) -> Accuracy:
         measured = figures(evaluation, self.request).model_dump(include=set(Accuracy.model_fields))
@@ -100,7 +116,7 @@ class Gate:
     def _losses(self, evaluation: Evaluation) -> list[str]:
         lost = {
             "clean": 100 * (int(self._reference.correct.sum()) - int(evaluation.correct.sum())) / len(self.images),
-            "robust": 100 * (int(self._reference.standing.sum()) - int(evaluation.standing.sum())) / len(self.images),
+            "robust": 100 * (int(self._reference.robust.sum()) - int(evaluation.robust.sum())) / len(self.images),
         }
         return [
             f"it lost {points:.2f} points of {name} accuracy, over the limit of {self.max_drop:g}"
@@ -108,18 +124,17 @@ class Gate:
             if points > self.max_drop
         ]
 
-    def _batch_dependence(self, file: ExportedFile, own: Tensor) -> list[str]:
+    def _batch_dependence(self, file: Model, own: Tensor) -> list[str]:
         for size in _BATCH_SIZES:
             rows = torch.arange(size, device=own.device) % len(own)
-            if (file.answer(self._samples[rows]) - own[rows]).abs().max() > _BATCH_TOLERANCE * (own.max() - own.min()):
+            if (file.logits(self._samples[rows]) - own[rows]).abs().max() > _BATCH_TOLERANCE * (own.max() - own.min()):
                 return [f"its logits change with the batch size ({size})"]
         return []
 
-    def _overflow(self, file: ExportedFile) -> list[str]:
+    def _overflow(self, target: Target, path: Path) -> list[str]:
         """A CPU runs most of an fp16 graph in fp32, which would hide an overflow until the file meets a GPU."""
-        if file.runtime.description.precision != "fp16" or file.rebuilt is None:
-            return []
-        rebuilt, peaks = file.rebuilt, []
-        with torch.no_grad():
+        peaks = [0.0]
+        with torch.no_grad(), suppress(InputError, *NOT_REBUILT):
+            rebuilt = TorchGraph(target.graph(path), self.student.device)
             self._in_batches(lambda x: rebuilt(x, watch=lambda _, value: peaks.append(value.abs().max().item())))
         return [f"an activation reaches {max(peaks):.3g}, which overflows fp16"] if max(peaks) > _FP16_LARGEST else []

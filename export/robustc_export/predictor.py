@@ -9,8 +9,9 @@ import numpy as np
 from PIL import Image
 
 from robustc.console import warn
-from robustc.data.images import UNREADABLE, Reading, fitted, from_array, read_pixels, upright, why_unreadable
+from robustc.data.images import UNREADABLE, fitted, from_array, read_pixels, upright, why_unreadable
 from robustc.errors import InputError, RobustcError
+from robustc.preprocessing import Preprocessing
 from robustc_export.runtime import Runtime
 from robustc_export.targets import open_file
 
@@ -80,7 +81,7 @@ def label_images(runtime: Runtime, images: Sequence[Any]) -> list[dict[str, Any]
         batch = {}
         for number in range(start, min(start + BATCH_SIZE, len(images))):
             try:
-                batch[number] = _pixels(images[number], about.reading)
+                batch[number] = _pixels(images[number], about.preprocessing)
             except UNREADABLE as error:
                 answers[number]["error"] = why_unreadable(error)
         if batch:
@@ -99,7 +100,7 @@ def label_images(runtime: Runtime, images: Sequence[Any]) -> list[dict[str, Any]
     return answers
 
 
-def _pixels(image: Any, reading: Reading) -> np.ndarray:
+def _pixels(image: Any, preprocessing: Preprocessing) -> np.ndarray:
     if isinstance(image, Image.Image):
-        return fitted(upright(image, reading), reading)
-    return read_pixels(Path(image), reading)
+        return fitted(upright(image, preprocessing), preprocessing)
+    return read_pixels(Path(image), preprocessing)

@@ -17,10 +17,10 @@ from robustc.console import progress
 from robustc.data.batches import gather, in_order
 from robustc.data.splits import Split
 from robustc.evaluation.diagnostics import worst_found
-from robustc.evaluation.eval_model import EvalModel
 from robustc.hardware import reseed
 from robustc.losses import kl
-from robustc.models.onnx_graph import TorchGraph
+from robustc.models.model import Model
+from robustc.networks.onnx_graph import TorchGraph
 from robustc_export.int8 import LARGEST_WEIGHT, LAYERS, quantise
 from robustc_export.targets.base import Int8Rules
 
@@ -39,7 +39,7 @@ class Candidate:
     fine_tuned: bool = False
 
 
-def calibration_pixels(student: EvalModel, train: Split, threat: Threat) -> np.ndarray:
+def calibration_pixels(student: Model, train: Split, threat: Threat) -> np.ndarray:
     """Clean training images and their attacked copies, in turns."""
     reseed(student.device, 0)
     images = train.first(min(_CALIBRATION_BATCHES * student.batch_size, _MOST_CALIBRATION_IMAGES))
@@ -51,7 +51,7 @@ def calibration_pixels(student: EvalModel, train: Split, threat: Threat) -> np.n
 
 
 def candidates(
-    source: onnx.ModelProto, pixels: np.ndarray, student: EvalModel, train: Split, threat: Threat, rules: Int8Rules
+    source: onnx.ModelProto, pixels: np.ndarray, student: Model, train: Split, threat: Threat, rules: Int8Rules
 ) -> Iterator[Candidate]:
     candidate = Candidate(quantise(source, pixels, (), rules.full_range), source)
     yield candidate
@@ -113,7 +113,7 @@ def _noisiest(layers: dict[str, tuple[float, int]], noise_share: float, weight_s
     return tuple(chosen)
 
 
-def _fine_tuned(candidate: Candidate, student: EvalModel, train: Split, threat: Threat, largest: int) -> Candidate:
+def _fine_tuned(candidate: Candidate, student: Model, train: Split, threat: Threat, largest: int) -> Candidate:
     """Train the integer weights, on the file's own scales, to give the fp32 student's answers under attack."""
     rebuilt = TorchGraph(candidate.model, student.device)
     exact = _float_weights(candidate.source, rebuilt)
@@ -140,7 +140,7 @@ def _fine_tuned(candidate: Candidate, student: EvalModel, train: Split, threat: 
             fixed = {name: weight.detach() for name, weight in weights.items()}
             x_adv = pgd(lambda x, y=labels, w=fixed: margin(rebuilt(x, w), y), x, threat, _TUNING_ATTACK_STEPS)  # type: ignore[misc]
             both = torch.cat([x, x_adv])
-            kl(target=student.victim.query(both), pred=rebuilt(both, weights)).mean().backward()
+            kl(target=student.query(both), pred=rebuilt(both, weights)).mean().backward()
             optimizer.step()
             optimizer.zero_grad()
             schedule.step()

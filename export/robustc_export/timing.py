@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from robustc.console import working
-from robustc.evaluation.export_table import Timing
+from robustc.report.export_table import Timing
 from robustc_export.runtime import Runtime
 
 THROUGHPUT_BATCH = 32

@@ -8,13 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from robustc.console import working
-from robustc.data.images import Reading
 from robustc.errors import RobustcError, first_line
 from robustc.manifest import Manifest, ModelCard
-from robustc.models.classifier import Classifier, Output
-from robustc.models.onnx_graph import OPSET
+from robustc.networks.classifier import Classifier, Output
+from robustc.networks.onnx_graph import OPSET
+from robustc.preprocessing import Preprocessing
 from robustc.recipe.schema import NAMED_SOURCES
-from robustc_export.description import CARD_KEY, INPUT, OUTPUT, reading_metadata
+from robustc_export.description import CARD_KEY, INPUT, OUTPUT, preprocessing_metadata
 from robustc_export.quiet import quietly
 
 
@@ -67,7 +67,7 @@ def metadata(manifest: Manifest, precision: str) -> dict[str, str]:
     spec = manifest.model
     return {
         "classes": json.dumps(manifest.classes),
-        **reading_metadata(Reading.of(manifest)),
+        **preprocessing_metadata(Preprocessing.of(manifest)),
         "input": f"float32, NCHW, {'RGB' if spec.channels == 3 else 'grey'}, pixel values divided by 255",
         "threat": manifest.threat.model_dump_json(),
         "weights_sha256": manifest.weights_sha256 or "",

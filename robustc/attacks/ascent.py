@@ -16,12 +16,18 @@ def ascend(
     random_start: bool = False,
     momentum: bool = False,
     transfer: bool = False,
+    noisy: bool = False,
 ) -> None:
-    """`step_size` is a share of the budget. A transfer attack shows the victim nothing but its last point."""
+    """`step_size` is a share of the budget. A transfer attack shows the victim nothing but its last point.
+
+    `noisy` takes each gradient at a random point nearby, so that momentum averages out whatever is rough or random in
+    it: expectation over transformation (Athalye et al., 2018).
+    """
     threat, x = search.threat, search.x
     s = SimpleNamespace(point=(x + threat.noise(x)).clamp_(0, 1) if random_start else x, velocity=torch.zeros_like(x))
     for _ in range(steps):
-        logits, _, gradient = search.gradient(goal, s.point, search.victim.source if transfer else None)
+        near = (s.point + threat.noise(s.point) / 2).clamp_(0, 1) if noisy else s.point
+        logits, _, gradient = search.gradient(goal, near, search.victim.source if transfer else None)
         if momentum:
             length = gradient.abs().sum((1, 2, 3), keepdim=True).clamp_min(torch.finfo(gradient.dtype).tiny)
             gradient = s.velocity = s.velocity + gradient / length

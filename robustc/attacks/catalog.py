@@ -1,4 +1,4 @@
-"""Evaluation attacks by name, and the suites made of them.
+"""Evaluation attacks by name.
 
 A name is KIND, KIND-STEPS or KIND-STEPSxROUNDS. A round is a restart or, for a targeted attack, one target class.
 """
@@ -36,6 +36,7 @@ KINDS = {
     "fgsm": Kind("FGSM", "one-step", 1),
     "pgd": Kind("PGD on cross-entropy", "iterative", 20),
     "mim": Kind("MIM", "iterative", 10),
+    "eot": Kind("MIM on gradients taken under noise", "iterative", 40),
     "cw": Kind("PGD on the CW margin", "iterative", 20),
     "apgd-ce": Kind("APGD on cross-entropy", "iterative", 100),
     "apgd-t": Kind("Targeted APGD", "iterative", 100, 9, targeted=True),
@@ -48,14 +49,7 @@ KINDS = {
     "transfer-pgd": Kind("PGD made on another model", "black-box", 20),
     "transfer-mim": Kind("MIM made on another model", "black-box", 10),
 }
-SUITES = {
-    "quick": ("pgd-20", "apgd-t-20x3"),
-    "screened": ("apgd-ce-20", SCREEN, FINISH),
-    "standard": ("apgd-ce", "apgd-t"),
-    "full": ("apgd-ce", "apgd-t", "fab-t", "square"),
-}
 TRANSFER_ATTACKS = tuple(name for name in KINDS if name.startswith("transfer-"))
-_OTHER_NAMES = {"apgd": "apgd-ce", "apgd-dlr": "apgd-t", "fab": "fab-t", "transfer": "transfer-pgd"}
 
 
 @dataclass(frozen=True)
@@ -111,6 +105,8 @@ class Attack:
                 ascend(search, log_odds_against, steps, pgd_step, random_start=True, transfer=transfer)
             case "mim":
                 ascend(search, log_odds_against, steps, pgd_step, momentum=True, transfer=transfer)
+            case "eot":
+                ascend(search, log_odds_against, steps, pgd_step, momentum=True, noisy=True)
             case "cw":
                 ascend(search, margin, steps, pgd_step, random_start=True)
             case "apgd-ce":
@@ -130,7 +126,7 @@ class Attack:
 def named_attack(text: str) -> Attack:
     name = text.strip().lower().replace("_", "-")
     match = re.fullmatch(r"([a-z-]+?)(?:-?([1-9]\d{0,5})(?:x([1-9]\d{0,3}))?)?", name)
-    kind = _OTHER_NAMES.get(match[1], match[1]) if match else name
+    kind = match[1] if match else name
     if match is None or kind not in KINDS:
         raise InputError(f"'{text}' is not an attack. {near_match(kind, KINDS)} Add steps like pgd-50 or pgd-50x5.")
     steps, rounds = int(match[2] or KINDS[kind].steps), int(match[3] or KINDS[kind].rounds)

@@ -102,42 +102,34 @@ def _jpeg_compression(x: Tensor, quality: int) -> Tensor:
 
 
 class Corruption(NamedTuple):
-    title: str
     apply: Callable[[Tensor, Any], Tensor]
     photos: tuple[Any, ...]
     thumbnails: tuple[Any, ...]
-    published: bool = True
 
 
 _DIMMING, _CASTS = (1 / 2, 1 / 3, 1 / 4, 1 / 6, 1 / 8), (0.5, 1, 1.5, 2, 3)
 CORRUPTIONS = {
-    "gaussian_noise": Corruption(
-        "Gaussian noise", _gaussian_noise, (0.08, 0.12, 0.18, 0.26, 0.38), (0.04, 0.06, 0.08, 0.09, 0.1)
-    ),
-    "shot_noise": Corruption("Shot noise", _shot_noise, (60, 25, 12, 5, 3), (500, 250, 100, 75, 50)),
-    "impulse_noise": Corruption(
-        "Impulse noise", _impulse_noise, (0.03, 0.06, 0.09, 0.17, 0.27), (0.01, 0.02, 0.03, 0.05, 0.07)
-    ),
+    "gaussian_noise": Corruption(_gaussian_noise, (0.08, 0.12, 0.18, 0.26, 0.38), (0.04, 0.06, 0.08, 0.09, 0.1)),
+    "shot_noise": Corruption(_shot_noise, (60, 25, 12, 5, 3), (500, 250, 100, 75, 50)),
+    "impulse_noise": Corruption(_impulse_noise, (0.03, 0.06, 0.09, 0.17, 0.27), (0.01, 0.02, 0.03, 0.05, 0.07)),
     "defocus_blur": Corruption(
-        "Defocus blur",
         _defocus_blur,
         ((3, 0.1), (4, 0.5), (6, 0.5), (8, 0.5), (10, 0.5)),
         ((0.3, 0.4), (0.4, 0.5), (0.5, 0.6), (1, 0.2), (1.5, 0.1)),
     ),
-    "gaussian_blur": Corruption("Gaussian blur", _gaussian_blur, (1, 2, 3, 4, 6), (0.4, 0.6, 0.7, 0.8, 1)),
+    "gaussian_blur": Corruption(_gaussian_blur, (1, 2, 3, 4, 6), (0.4, 0.6, 0.7, 0.8, 1)),
     "motion_blur": Corruption(
-        "Motion blur",
         motion_blur,
         ((10, 3), (15, 5), (15, 8), (15, 12), (20, 15)),
         ((6, 1), (6, 1.5), (6, 2), (8, 2), (9, 2.5)),
     ),
-    "brightness": Corruption("Brightness", _brightness, (0.1, 0.2, 0.3, 0.4, 0.5), (0.05, 0.1, 0.15, 0.2, 0.3)),
-    "contrast": Corruption("Low contrast", _contrast, (0.4, 0.3, 0.2, 0.1, 0.05), (0.75, 0.5, 0.4, 0.3, 0.15)),
-    "pixelate": Corruption("Pixelation", _pixelate, (0.6, 0.5, 0.4, 0.3, 0.25), (0.95, 0.9, 0.85, 0.75, 0.65)),
-    "jpeg_compression": Corruption("JPEG", _jpeg_compression, (25, 18, 15, 10, 7), (80, 65, 58, 50, 40)),
-    "darkness": Corruption("Darkness", torch.mul, _DIMMING, _DIMMING, published=False),
-    "warm_cast": Corruption("Warm cast", lambda x, by: tinted(x, WARM, by), _CASTS, _CASTS, published=False),
-    "cool_cast": Corruption("Cool cast", lambda x, by: tinted(x, COOL, by), _CASTS, _CASTS, published=False),
+    "brightness": Corruption(_brightness, (0.1, 0.2, 0.3, 0.4, 0.5), (0.05, 0.1, 0.15, 0.2, 0.3)),
+    "contrast": Corruption(_contrast, (0.4, 0.3, 0.2, 0.1, 0.05), (0.75, 0.5, 0.4, 0.3, 0.15)),
+    "pixelate": Corruption(_pixelate, (0.6, 0.5, 0.4, 0.3, 0.25), (0.95, 0.9, 0.85, 0.75, 0.65)),
+    "jpeg_compression": Corruption(_jpeg_compression, (25, 18, 15, 10, 7), (80, 65, 58, 50, 40)),
+    "darkness": Corruption(torch.mul, _DIMMING, _DIMMING),
+    "warm_cast": Corruption(lambda x, by: tinted(x, WARM, by), _CASTS, _CASTS),
+    "cool_cast": Corruption(lambda x, by: tinted(x, COOL, by), _CASTS, _CASTS),
 }
 
 

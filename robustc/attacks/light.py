@@ -1,7 +1,6 @@
 """The same scene in other light. Exposure multiplies the stored pixel values."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 from torch import Tensor
 
@@ -19,20 +18,15 @@ def in_whole_levels(x: Tensor) -> Tensor:
     return (x.clamp(0, 1) * 255).round() / 255
 
 
-class Light(NamedTuple):
-    title: str
-    apply: Callable[[Tensor], Tensor]
-
-
-LIGHTS = {
-    "half": Light("Half the light", lambda x: x / 2),
-    "quarter": Light("A quarter of the light", lambda x: x / 4),
-    "double": Light("Twice the light", lambda x: x * 2),
-    "warm": Light("A warm cast", lambda x: tinted(x, WARM)),
-    "cool": Light("A cool cast", lambda x: tinted(x, COOL)),
-    "flat": Light("Half the contrast", lambda x: (x + x.mean((1, 2, 3), keepdim=True)) / 2),
+LIGHTS: dict[str, Callable[[Tensor], Tensor]] = {
+    "half": lambda x: x / 2,
+    "quarter": lambda x: x / 4,
+    "double": lambda x: x * 2,
+    "warm": lambda x: tinted(x, WARM),
+    "cool": lambda x: tinted(x, COOL),
+    "flat": lambda x: (x + x.mean((1, 2, 3), keepdim=True)) / 2,
 }
 
 
 def in_light(x: Tensor, name: str) -> Tensor:
-    return in_whole_levels(LIGHTS[name].apply(x))
+    return in_whole_levels(LIGHTS[name](x))

@@ -13,7 +13,7 @@ _MOST_LEFT = 0.2  # of the clean image's margin
 
 
 def screen(search: Search, steps: int) -> None:
-    search.victim = replace(search.victim, guide=search.victim.rough_guide or search.victim.guide)
+    search.victim = replace(search.victim, gradients=search.victim.rough_gradients or search.victim.gradients)
 
     def goal(logits: Tensor, labels: Tensor) -> Tensor:
         search.note_margins(-margin(logits.detach(), labels))

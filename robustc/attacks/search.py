@@ -19,11 +19,11 @@ _SHRINK_BY, _SMALL_BATCH, _SHRINK_SMALL_BY = 16, 32, 4
 
 @dataclass(frozen=True)
 class Victim:
-    judge: Logits  # the model itself: only its answers count
-    guide: Logits | None  # a differentiable stand-in, if there is one
+    logits: Logits  # the model itself: only its answers count
+    gradients: Logits | None  # what attacks climb: the same function, or a differentiable stand-in for it
     query: Logits  # the quickest way to its logits without gradients
     source: Logits | None = None  # another model, on which transfer attacks are made
-    rough_guide: Logits | None = None  # the guide in 16 bits, where that is quicker
+    rough_gradients: Logits | None = None  # the same in 16 bits, where that is quicker
 
 
 def predicted(logits: Tensor) -> Tensor:
@@ -35,7 +35,7 @@ class Search:
     """Attacks offer candidates to `settle`, which retires each image as soon as it is fooled.
 
     `x`, `labels` and `targets` cover the images still in the batch; the results cover all that it began with.
-    On a GPU the search may round to TF32, as PyTorch does by default. The judge never does.
+    On a GPU the search may round to TF32, as PyTorch does by default. No verdict does.
     """
 
     def __init__(
@@ -69,7 +69,7 @@ class Search:
     @cudnn_settings(autotune=False, tf32=True)
     def gradient(self, goal: Goal, x: Tensor, model: Logits | None = None) -> tuple[Tensor, Tensor, Tensor]:
         """The logits at `x`, the goal's value and its gradient."""
-        model = model or self.victim.guide
+        model = model or self.victim.gradients
         assert model is not None
         with torch.enable_grad():
             x = x.detach().requires_grad_()
@@ -80,14 +80,14 @@ class Search:
 
     @torch.no_grad()
     def settle(self, x_adv: Tensor, wrong: Tensor, state: SimpleNamespace | None = None) -> None:
-        """Put the candidates that look `wrong` to the judge. Retired images' rows also leave the tensors in `state`."""
+        """Put the candidates that look `wrong` to the model. Retired images' rows also leave the tensors in `state`."""
         self._on_step()
         suspects = (wrong & ~self.fooled[self._rows]).nonzero()[:, 0]
         if not len(suspects):
             return
-        # Whatever the attack did, the judge sees only pixels inside the budget and [0, 1].
+        # Whatever the attack did, the model sees only pixels inside the budget and [0, 1].
         candidates = self.threat.project(x_adv[suspects], self.x[suspects])
-        predictions = predicted(self.victim.judge(candidates))
+        predictions = predicted(self.victim.logits(candidates))
         confirmed = (predictions != self.labels[suspects]) & candidates.isfinite().flatten(1).all(1)
         rows = self._rows[suspects[confirmed]]
         self.fooled[rows], self.predictions[rows], self.examples[rows] = (

@@ -2,8 +2,9 @@ from typing import Annotated, Any
 
 import typer
 
-from robustc.cli.output import Device, Json, print_json, print_table
+from robustc.cli.flags import Device, Json
 from robustc.console import compact
+from robustc.report.terminal import print_json, print_table
 
 
 def train(

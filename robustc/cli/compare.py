@@ -3,28 +3,31 @@ from typing import Annotated, Any
 import typer
 
 import robustc
-from robustc.cli import output
-from robustc.cli.output import TRIVIAL, Json, print_json, print_table
+from robustc.cli import flags
+from robustc.cli.flags import Json
 from robustc.console import compact, percent, warn
+from robustc.report.terminal import TRIVIAL, print_json, print_table
 
 
 def compare(
     runs: Annotated[list[str], typer.Argument(help="Runs, a sweep's folder, or any models that evaluate takes.")],
     plot: Annotated[str, typer.Option(metavar="FILE", help="The plot: a .png, .svg or .pdf.")] = "comparison.png",
-    data: output.Data = None,
+    data: flags.Data = None,
     suite: Annotated[str | None, typer.Option(help="Measure every model anew with this list of attacks.")] = None,
     eps: Annotated[str | None, typer.Option(help="Or at this budget, like 4/255.")] = None,
     norm: Annotated[str | None, typer.Option(help="Or in this norm.")] = None,
     limit: Annotated[int | None, typer.Option(help="Or on this many test images.")] = None,
-    corruptions: output.Corruptions = False,
-    device: output.Device = "auto",
-    arch: output.Arch = None,
-    mean: output.Mean = None,
-    std: output.Std = None,
-    image_size: output.ImageSize = None,
-    fit: output.Fit = None,
-    crop: output.Crop = None,
-    classes: output.Classes = None,
+    corruptions: flags.Corruptions = False,
+    device: flags.Device = "auto",
+    arch: flags.Arch = None,
+    mean: flags.Mean = None,
+    std: flags.Std = None,
+    image_size: flags.ImageSize = None,
+    fit: flags.Fit = None,
+    crop: flags.Crop = None,
+    classes: flags.Classes = None,
+    channels: flags.Channels = None,
+    output: flags.Output = None,
     as_json: Json = False,
 ) -> None:
     """One table and one plot of several models. One with no report is measured as the first run was."""

@@ -3,8 +3,9 @@ from typing import Annotated, Any
 
 import typer
 
-from robustc.cli.output import Json, Sets, print_json, print_table
+from robustc.cli.flags import Json, Sets
 from robustc.console import printable, warn
+from robustc.report.terminal import print_json, print_table
 
 _MOST_ROWS = 40
 
@@ -18,10 +19,10 @@ def data(
     """Check a data set: classes, splits, duplicates and unreadable files. Nothing is trained."""
     from robustc.data.survey import Survey
     from robustc.errors import InputError
-    from robustc.evaluation.data_page import render_data_page
     from robustc.files import check_writable, write_text
     from robustc.recipe.load import load_data_keys
     from robustc.recipe.locate import absolute
+    from robustc.report.data_page import render_data_page
 
     options = load_data_keys(source, sets)
     page = absolute(out or f"{Path(options.source).name}.data.html")

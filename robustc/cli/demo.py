@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from robustc.cli import output
+from robustc.cli import flags
 
 
 def demo(
@@ -15,16 +15,20 @@ def demo(
     password: Annotated[
         str | None, typer.Option(envvar="ROBUSTC_DEMO_PASSWORD", help="Ask visitors for this password.")
     ] = None,
-    device: output.Device = "auto",
-    arch: output.Arch = None,
-    mean: output.Mean = None,
-    std: output.Std = None,
-    image_size: output.ImageSize = None,
-    classes: output.Classes = None,
+    device: flags.Device = "auto",
+    arch: flags.Arch = None,
+    mean: flags.Mean = None,
+    std: flags.Std = None,
+    image_size: flags.ImageSize = None,
+    classes: flags.Classes = None,
+    channels: flags.Channels = None,
+    output: flags.Output = None,
 ) -> None:
     """Attacks and predictions side by side, in the browser."""
-    from robustc.audit.hints import read_hints
+    from robustc.models.stated import read_stated
     from robustc_app.server import serve
 
-    hints = read_hints(arch=arch, mean=mean, std=std, image_size=image_size, classes=classes)
-    serve(run, compare or (), hints, host, port, password, device)
+    stated = read_stated(
+        arch=arch, mean=mean, std=std, image_size=image_size, classes=classes, channels=channels, output=output
+    )
+    serve(run, compare or (), stated, host, port, password, device)

@@ -4,9 +4,10 @@ from typing import Annotated, Any
 import typer
 
 import robustc
-from robustc.cli.output import Json, Sets, print_json, print_table, print_verdict
+from robustc.cli.flags import Json, Sets
 from robustc.console import budget, compact, duration, say
 from robustc.errors import Interrupted
+from robustc.report.terminal import print_json, print_table, print_verdict
 
 
 def distill(

@@ -1,4 +1,5 @@
-from robustc.cli.output import Json, print_json, print_table
+from robustc.cli.flags import Json
+from robustc.report.terminal import print_json, print_table
 
 
 def doctor(as_json: Json = False) -> None:

@@ -3,8 +3,9 @@ from typing import Annotated, Any
 import typer
 
 import robustc
-from robustc.cli.output import GATE_FAILED, TRIVIAL, Data, Device, Json, MinClean, MinRobust, print_json, print_table
+from robustc.cli.flags import GATE_FAILED, Data, Device, Json, MinClean, MinRobust
 from robustc.console import budget, compact, percent, say, warn
+from robustc.report.terminal import TRIVIAL, print_json, print_table
 
 
 def export(

@@ -3,9 +3,10 @@ from typing import Annotated, Any
 import typer
 
 import robustc
-from robustc.cli.output import TRIVIAL, Json, Sets, print_json, print_table
+from robustc.cli.flags import Json, Sets
 from robustc.console import budget, percent, printable, say, warn
 from robustc.errors import Interrupted
+from robustc.report.terminal import TRIVIAL, print_json, print_table
 
 
 def frontier(

@@ -3,8 +3,9 @@ from typing import Annotated
 import typer
 
 import robustc
-from robustc.cli.output import Device, Json, print_json
+from robustc.cli.flags import Device, Json
 from robustc.console import printable
+from robustc.report.terminal import print_json
 
 
 def predict(

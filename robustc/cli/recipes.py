@@ -4,8 +4,9 @@ from typing import Annotated
 
 import typer
 
-from robustc.cli.output import Json, Sets, print_json, print_table
+from robustc.cli.flags import Json, Sets
 from robustc.errors import InputError
+from robustc.report.terminal import print_json, print_table
 
 Name = Annotated[str, typer.Argument(metavar="RECIPE", help="A YAML file, or the name of a shipped recipe.")]
 

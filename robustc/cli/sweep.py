@@ -4,9 +4,10 @@ import typer
 
 import robustc
 from robustc.cli.compare import print_comparison
-from robustc.cli.output import Json, Sets, print_json
+from robustc.cli.flags import Json, Sets
 from robustc.console import say
 from robustc.errors import Interrupted
+from robustc.report.terminal import print_json
 
 _METHOD = "A name, or 'LABEL: KEY=VALUE ...'. Repeatable. Default: the recipe's own."
 

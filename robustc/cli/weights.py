@@ -1,7 +1,8 @@
 from typing import Any
 
-from robustc.cli.output import Json, print_json, print_table
+from robustc.cli.flags import Json
 from robustc.console import percent
+from robustc.report.terminal import print_json, print_table
 
 
 def weights(as_json: Json = False) -> None:

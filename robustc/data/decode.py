@@ -14,7 +14,6 @@ from robustc.cores import usable_cores
 from robustc.data.images import (
     UNREADABLE,
     ImageFile,
-    Reading,
     fitted,
     from_array,
     open_image,
@@ -26,6 +25,7 @@ from robustc.data.signatures import SIGNATURE, signature_of
 from robustc.data.splits import Split
 from robustc.data.stored import StoredImages, cached, remembered
 from robustc.errors import InputError, some_of
+from robustc.preprocessing import Preprocessing
 
 _SMALLEST, _LARGEST_BY_DEFAULT = 8, 224
 _MOST_THREADS = 16  # each may hold a photo of several hundred megabytes
@@ -52,30 +52,30 @@ def own_shape(split: Split) -> tuple[int, int]:
     return min(max(side, _SMALLEST), _LARGEST_BY_DEFAULT), channels
 
 
-def decoded(split: Split, reading: Reading, on_disk: bool = False) -> Split:
+def decoded(split: Split, preprocessing: Preprocessing, on_disk: bool = False) -> Split:
     """With `on_disk`, images that come from a file are not mapped into memory."""
-    images, shape = split.images, (len(split), reading.size, reading.size, reading.channels)
+    images, shape = split.images, (len(split), *preprocessing.shape, preprocessing.channels)
     if images.dtype == object:
         stamps, signatures = [*map(stamp_of, images)], np.zeros(len(split), SIGNATURE)
-        pixels = cached([reading, stamps], shape, _decode(images, stamps, reading, signatures))
+        pixels = cached([preprocessing, stamps], shape, _decode(images, stamps, preprocessing, signatures))
         if signatures["key"].any():  # they were made on the way
-            remembered(_signatures_key(stamps, reading), lambda: signatures)
-        split, images = _with_signatures_of_files(split, stamps, reading), pixels
+            remembered(_signatures_key(stamps, preprocessing), lambda: signatures)
+        split, images = _with_signatures_of_files(split, stamps, preprocessing), pixels
     elif images.shape != shape and isinstance(images, StoredImages):
-        resized = (fitted(from_array(image), reading) for chunk in images.chunks() for image in chunk)
-        images = cached([reading, images.digest()], shape, resized)
+        resized = (fitted(from_array(image), preprocessing) for chunk in images.chunks() for image in chunk)
+        images = cached([preprocessing, images.digest()], shape, resized)
     elif images.shape != shape:
-        each = (fitted(from_array(image), reading) for image in images)
+        each = (fitted(from_array(image), preprocessing) for image in images)
         images = np.fromiter(each, np.dtype((np.uint8, shape[1:])), len(split))
     return replace(split, images=images.mapped() if isinstance(images, StoredImages) and not on_disk else images)
 
 
-def signed(split: Split, reading: Reading) -> Split:
+def signed(split: Split, preprocessing: Preprocessing) -> Split:
     """With its signatures. Files that have none yet are read for that, and stay paths."""
     if split.signatures is not None:
         return split
     if split.images.dtype == object:
-        return _with_signatures_of_files(split, [*map(stamp_of, split.images)], reading)
+        return _with_signatures_of_files(split, [*map(stamp_of, split.images)], preprocessing)
     return replace(split, signatures=remembered(["signatures", split.fingerprint], lambda: signatures_of(split.images)))
 
 
@@ -83,30 +83,34 @@ def signatures_of(pixels: np.ndarray) -> np.ndarray:
     return np.fromiter((signature_of(from_array(image))[()] for image in pixels), SIGNATURE, len(pixels))
 
 
-def _with_signatures_of_files(split: Split, stamps: list[tuple[str, int, int]], reading: Reading) -> Split:
+def _with_signatures_of_files(split: Split, stamps: list[tuple[str, int, int]], preprocessing: Preprocessing) -> Split:
     def read() -> np.ndarray:
         signatures = np.zeros(len(split), SIGNATURE)
-        deque(_decode(split.images, stamps, reading, signatures, fit=False), maxlen=0)
+        deque(_decode(split.images, stamps, preprocessing, signatures, fit=False), maxlen=0)
         return signatures
 
-    return replace(split, files=split.images, signatures=remembered(_signatures_key(stamps, reading), read))
+    return replace(split, files=split.images, signatures=remembered(_signatures_key(stamps, preprocessing), read))
 
 
-def _signatures_key(stamps: list[tuple[str, int, int]], reading: Reading) -> list[object]:
-    return ["signatures", reading.white_level, reading.profiles, stamps]
+def _signatures_key(stamps: list[tuple[str, int, int]], preprocessing: Preprocessing) -> list[object]:
+    return ["signatures", preprocessing.white_level, preprocessing.profiles, stamps]
 
 
 def _decode(
-    files: np.ndarray, stamps: list[tuple[str, int, int]], reading: Reading, signatures: np.ndarray, fit: bool = True
+    files: np.ndarray,
+    stamps: list[tuple[str, int, int]],
+    preprocessing: Preprocessing,
+    signatures: np.ndarray,
+    fit: bool = True,
 ) -> Iterator[np.ndarray]:
     """Each file's pixels. `signatures` is filled in."""
     reasons, nothing = {}, np.empty(0, np.uint8)
 
     def read(row: int) -> np.ndarray:
         try:
-            image = read_image(files[row], reading)
+            image = read_image(files[row], preprocessing)
             signatures[row] = signature_of(image, stamps[row][1])
-            return fitted(image, reading) if fit else nothing
+            return fitted(image, preprocessing) if fit else nothing
         except UNREADABLE as error:
             reasons[files[row]] = why_unreadable(error)
             return nothing

@@ -10,13 +10,13 @@ from robustc.data.decode import decoded, signed
 from robustc.data.drawing import TEST_SHARE
 from robustc.data.duplicates import copied_from
 from robustc.data.findings import about_test_images
-from robustc.data.images import Reading
 from robustc.data.kinds import is_published, read_source
 from robustc.data.seen import options_of, seen_by, with_repeats
 from robustc.data.sources import as_for_training, three_splits
 from robustc.data.splits import Source, Split
 from robustc.errors import InputError
 from robustc.manifest import FIRST_RULES, RULES, ModelCard
+from robustc.preprocessing import Preprocessing
 from robustc.recipe.schema import Data
 
 _SUSPICIOUS_OVERLAP = 3  # of the few images that a card has marks of
@@ -29,7 +29,7 @@ def load_test_images(
 ) -> tuple[Split, list[str]]:
     """The test images of a source, or the `given` ones, shaped and labelled for a model, and any warnings."""
     source, options = (given, options_of(card.data)) if given else _read(name, card, test_only=True)
-    reading, images = Reading.of(card), source.test or source.val or source.train
+    preprocessing, images = Preprocessing.of(card), source.test or source.val or source.train
     assert images is not None
     images, warnings = _in_the_models_classes(images, source, name, card)
     warnings += [each for each in source.warnings if each not in getattr(card, "warnings", ())]
@@ -39,7 +39,7 @@ def load_test_images(
     if unsplit and card.data.training_marks and (held_out := _held_out_again(images, seen, options, card, warnings)):
         images, unsplit = held_out, False
 
-    images = with_originals(images.sample(limit), reading)
+    images = with_originals(images.sample(limit), preprocessing)
     marked = len(set(images.marks()) & set(card.data.training_marks))
     if unsplit and card.data.training_marks and (own or (seen is None and marked >= _SUSPICIOUS_OVERLAP)):
         raise InputError(
@@ -47,15 +47,15 @@ def load_test_images(
             "its test images cannot be told apart. Restore it, or give --data a folder of new images."
         )
     if seen is not None:
-        images = with_repeats(images, seen, reading)
+        images = with_repeats(images, seen, preprocessing)
     elif marked >= _SUSPICIOUS_OVERLAP:
         warnings.append(f"At least {marked} of the test images were also trained on, so the figures are too high.")
     return images, warnings + about_test_images(images, card.classes, whole=own and limit is None)
 
 
-def with_originals(images: Split, reading: Reading) -> Split:
+def with_originals(images: Split, preprocessing: Preprocessing) -> Split:
     """Decoded, and still knowing what each was made from."""
-    return replace(decoded(images, reading), originals=images.images)
+    return replace(decoded(images, preprocessing), originals=images.images)
 
 
 def load_training_images(name: str, card: ModelCard, limit: int, scored: Split) -> tuple[Split, Split, list[str]]:
@@ -63,14 +63,14 @@ def load_training_images(name: str, card: ModelCard, limit: int, scored: Split) 
 
     No image, or copy of it, is in both. Where there are no others, some are taken from the scored ones.
     """
-    reading = Reading.of(card)
-    signatures = signed(scored, reading).signatures
+    preprocessing = Preprocessing.of(card)
+    signatures = signed(scored, preprocessing).signatures
     for each in dict.fromkeys([name, card.data.source]):
         with suppress(InputError):
-            found = decoded(_training_split(each, card).first(limit), reading)
+            found = decoded(_training_split(each, card).first(limit), preprocessing)
             if each == name and is_published(name):
                 return found, scored, []
-            copies = copied_from(signed(found, reading).signatures, signatures)
+            copies = copied_from(signed(found, preprocessing).signatures, signatures)
             if copies.mean() < _SAME_FOLDER or (~copies).sum() >= _ENOUGH_TO_CALIBRATE:
                 return found.take(np.flatnonzero(~copies)), scored, []
     aside = np.argsort(scored.labels, kind="stable")[:: max(4, len(scored) // _ENOUGH_TO_CALIBRATE)]
@@ -86,7 +86,9 @@ def _training_split(name: str, card: ModelCard) -> Split:
     if not (is_published(name) or Path(name).exists()):
         raise InputError(f"{name} is no longer there. Give --data a folder with both train/ and test/.")
     source, options = _read(name, card)
-    train = three_splits(as_for_training(source, options, card.data.rules), options, Reading.of(card), search=False)[0]
+    train = three_splits(
+        as_for_training(source, options, card.data.rules), options, Preprocessing.of(card), search=False
+    )[0]
     return _in_the_models_classes(train, source, name, card)[0]
 
 
@@ -104,18 +106,18 @@ def _held_out_again(
     images: Split, seen: np.ndarray | None, options: Data, card: ModelCard, warnings: list[str]
 ) -> Split | None:
     """The test split that training drew from these images, or None if it did not have them."""
-    reading = Reading.of(card)
+    preprocessing = Preprocessing.of(card)
     if card.data.rules == FIRST_RULES:
         test = images.hold_out(max(1, round(len(images) * TEST_SHARE)), options.split_seed)[1].first(None)
-        return test if test and decoded(test, reading).fingerprint == card.data.test_fingerprint else None
-    keys, own = signed(images, reading).signatures["key"], options.source == card.data.source
+        return test if test and decoded(test, preprocessing).fingerprint == card.data.test_fingerprint else None
+    keys, own = signed(images, preprocessing).signatures["key"], options.source == card.data.source
     if not own and (seen is not None and np.isin(keys, seen["key"]).mean() < _SAME_FOLDER):
         return None
     try:
-        test = three_splits(Source(card.classes, images, None, None), options, reading, search=False)[2]
+        test = three_splits(Source(card.classes, images, None, None), options, preprocessing, search=False)[2]
     except InputError:
         return None
-    if decoded(test, reading).fingerprint != card.data.test_fingerprint:
+    if decoded(test, preprocessing).fingerprint != card.data.test_fingerprint:
         if not own and seen is None:
             return None
         warnings.append(

@@ -1,9 +1,9 @@
-"""The one way from an image to a model's pixels: upright, opaque, in sRGB, and fitted to a square."""
+"""The one way from an image to a model's pixels: upright, opaque, in sRGB, and fitted to its input."""
 
 import io
 from dataclasses import dataclass
+from fractions import Fraction
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -11,18 +11,13 @@ from PIL import Image, ImageOps
 from robustc.data.colour import in_8_bits, is_deep, plain, read_low_bytes
 from robustc.data.stored import stamp
 from robustc.errors import first_line
-from robustc.manifest import FIRST_RULES, ModelCard
+from robustc.preprocessing import Preprocessing
 
 MAX_PIXELS = 80_000_000
 _MOST_ASPECT = 20  # a longer strip would take too much memory to resize whole
 # Pillow picks a decoder by content, and its EPS one would hand the file to Ghostscript.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")
 UNREADABLE = (OSError, ValueError, SyntaxError, EOFError, RuntimeError, Image.DecompressionBombError)
-_FITS = {
-    "crop": "crop the largest centred square, then resize with Pillow's bicubic filter",
-    "pad": "resize the longer side to fit with Pillow's bicubic filter, then centre on a black square",
-    "squash": "resize the whole image to a square with Pillow's bicubic filter",
-}
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,27 +44,6 @@ ImageFile = Path | Embedded
 def stamp_of(file: ImageFile) -> tuple[str, int, int]:
     """A name, the size in bytes, and a number. They change when the file does."""
     return (file.container.name, file.length, file.offset) if isinstance(file, Embedded) else stamp(file)
-
-
-class Reading(NamedTuple):
-    """How a model's images are read."""
-
-    size: int
-    channels: int
-    fit: str = "crop"
-    white_level: float | None = None  # of images with over 8 bits. If None, 65535, or 1 for floats.
-    profiles: bool = True
-    # Other people's models may state these.
-    resize_to: int | None = None  # the shorter side or, for `squash`, both, before the middle is cut out
-    filter: int = Image.Resampling.BICUBIC.value
-
-    @classmethod
-    def of(cls, card: ModelCard) -> "Reading":
-        spec = card.model
-        return cls(spec.image_size, spec.channels, spec.fit, spec.white_level, card.data.rules > FIRST_RULES)
-
-    def in_words(self) -> str:
-        return f"Apply EXIF orientation, {'convert any colour profile to sRGB, ' * self.profiles}{_FITS[self.fit]}."
 
 
 def why_unreadable(error: Exception) -> str:
@@ -110,64 +84,67 @@ def deep_samples(file: ImageFile) -> np.ndarray | None:
         return (samples.astype(np.uint16) << 8 | np.asarray(ImageOps.exif_transpose(image)))[..., :3]
 
 
-def read_image(file: ImageFile, reading: Reading) -> Image.Image:
+def read_image(file: ImageFile, preprocessing: Preprocessing) -> Image.Image:
     """At its own size."""
-    if reading.white_level and (samples := deep_samples(file)) is not None:
-        return in_8_bits(samples, reading.white_level)
+    if preprocessing.white_level and (samples := deep_samples(file)) is not None:
+        return in_8_bits(samples, preprocessing.white_level)
     with open_image(file) as image:
-        return upright(image, reading)
+        return upright(image, preprocessing)
 
 
-def upright(image: Image.Image, reading: Reading) -> Image.Image:
-    return plain(ImageOps.exif_transpose(image), reading.white_level, reading.profiles)
+def upright(image: Image.Image, preprocessing: Preprocessing) -> Image.Image:
+    return plain(ImageOps.exif_transpose(image), preprocessing.white_level, preprocessing.profiles)
 
 
-def read_pixels(file: ImageFile, reading: Reading) -> np.ndarray:
-    return fitted(read_image(file, reading), reading)
+def read_pixels(file: ImageFile, preprocessing: Preprocessing) -> np.ndarray:
+    return fitted(read_image(file, preprocessing), preprocessing)
 
 
-def fitted(image: Image.Image, reading: Reading) -> np.ndarray:
+def fitted(image: Image.Image, preprocessing: Preprocessing) -> np.ndarray:
     """uint8, height x width x channels, from an image that is grey or RGB."""
-    image, side = in_mode(image, reading), reading.size
-    box, (width, height) = placement(image.size, reading)
-    if reading.resize_to and reading.fit != "pad" and max(image.size) < _MOST_ASPECT * min(image.size):
+    image, (rows, columns) = in_mode(image, preprocessing), preprocessing.shape
+    box, (width, height) = placement(image.size, preprocessing)
+    if preprocessing.crop and preprocessing.fit != "pad" and max(image.size) < _MOST_ASPECT * min(image.size):
         # The same pixels as by the box, but rounded exactly as torchvision's two steps round them.
-        scales = [side / (box[axis + 2] - box[axis]) for axis in (0, 1)]
+        scales = [columns / (box[2] - box[0]), rows / (box[3] - box[1])]
         left, top, *whole = (
             round(each * scale) for each, scale in zip((*box[:2], *image.size), scales * 2, strict=True)
         )
-        image = image.resize((whole[0], whole[1]), reading.filter).crop((left, top, left + side, top + side))
+        image = image.resize((whole[0], whole[1]), preprocessing.filter).crop((left, top, left + columns, top + rows))
     else:
-        image = image.resize((width, height), reading.filter, box)
-    if image.size != (side, side):
-        inside, image = image, Image.new(image.mode, (side, side))
-        image.paste(inside, ((side - width) // 2, (side - height) // 2))
-    return np.asarray(image).reshape(side, side, reading.channels)
+        image = image.resize((width, height), preprocessing.filter, box)
+    if image.size != (columns, rows):
+        inside, image = image, Image.new(image.mode, (columns, rows))
+        image.paste(inside, ((columns - width) // 2, (rows - height) // 2))
+    return np.asarray(image).reshape(rows, columns, preprocessing.channels)
 
 
-def in_mode(image: Image.Image, reading: Reading) -> Image.Image:
-    mode = "L" if reading.channels == 1 else "RGB"
+def in_mode(image: Image.Image, preprocessing: Preprocessing) -> Image.Image:
+    mode = "L" if preprocessing.channels == 1 else "RGB"
     return image if image.mode == mode else image.convert(mode)
 
 
-def placement(size: tuple[int, int], reading: Reading) -> tuple[tuple[float, float, float, float], tuple[int, int]]:
+def placement(
+    size: tuple[int, int], preprocessing: Preprocessing
+) -> tuple[tuple[float, float, float, float], tuple[int, int]]:
     """The box of the image that a model sees, and the width and height that it is resized to."""
-    (width, height), side, squash = size, reading.size, reading.fit == "squash"
-    if reading.fit == "pad":
-        return (0, 0, width, height), (
-            max(1, round(width * side / max(size))),
-            max(1, round(height * side / max(size))),
-        )
+    (width, height), (rows, columns) = size, preprocessing.shape
+    across, down = Fraction(columns, width), Fraction(rows, height)
+    if preprocessing.fit == "pad":
+        scale = min(across, down)
+        return (0, 0, width, height), (max(1, round(width * scale)), max(1, round(height * scale)))
+    if preprocessing.fit != "squash":
+        across = down = max(across, down)
 
-    def middle(length: int) -> tuple[float, float]:
-        if reading.resize_to is None:
-            return (0, length) if squash else ((length - min(size)) / 2, (length + min(size)) / 2)
-        resized = reading.resize_to if squash else int(reading.resize_to * length / min(size))  # as torchvision does
-        start = round((resized - side) / 2)
-        return start * length / resized, (start + side) * length / resized
+    def middle(length: int, kept: int, scale: Fraction) -> tuple[float, float]:
+        if preprocessing.resize_to is None:
+            return float(length - kept / scale) / 2, float(length + kept / scale) / 2
+        resized = int(length * scale * preprocessing.resize_to / rows)  # as torchvision does
+        start = round((resized - kept) / 2)
+        return start * length / resized, (start + kept) * length / resized
 
-    (left, right), (top, bottom) = middle(width), middle(height)
-    return (left, top, right, bottom), (side, side)
+    (left, right), (top, bottom) = middle(width, columns, across), middle(height, rows, down)
+    return (left, top, right, bottom), (columns, rows)
 
 
 def from_array(pixels: np.ndarray) -> Image.Image:

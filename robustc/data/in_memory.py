@@ -10,29 +10,29 @@ from PIL import Image
 from torch.utils.data import DataLoader, IterableDataset
 
 from robustc.data.archive import MAX_CLASSES, checked_labels
-from robustc.data.images import Reading, fitted, from_array, upright
+from robustc.data.images import fitted, from_array, upright
 from robustc.data.splits import Source, Split
 from robustc.errors import InputError, first_line
+from robustc.preprocessing import Preprocessing
 
-NAME = "the given images"
 Statistics = tuple[list[float], list[float]]
 _SLACK = 1e-3  # of rounding, beyond 0 and 1
-_UNEVEN = Reading(224, 3)
+_UNEVEN = Preprocessing(224, 3)
 
 
 def read_in_memory(
-    data: Any, limit: int | None, statistics: Statistics | None = None, reading: Reading | None = None
+    data: Any, limit: int | None, statistics: Statistics | None = None, preprocessing: Preprocessing | None = None
 ) -> Source:
-    """Pixels that were normalised by `statistics` are taken back. Images of several sizes are fitted by `reading`."""
+    """Pixels that were normalised by `statistics` are taken back. `preprocessing` fits images of several sizes."""
     data = data.dataset if isinstance(data, DataLoader) else data
     if isinstance(data, tuple | list) and len(data) == 2 and not _is_one_example(data[1]):
         images, labels = data
     else:
         images, labels = zip(*_pairs(data, limit), strict=True)
     if isinstance(images, tuple | list):
-        each = [_levels(_picture(image, reading or _UNEVEN)[None], statistics)[0] for image in images]
+        each = [_levels(_picture(image, preprocessing or _UNEVEN)[None], statistics)[0] for image in images]
         if len({image.shape for image in each}) > 1:
-            each = [fitted(from_array(image), reading or _UNEVEN) for image in each]
+            each = [fitted(from_array(image), preprocessing or _UNEVEN) for image in each]
         pixels = np.stack(each)
     else:
         pixels = _levels(_array(images, "images"), statistics)
@@ -75,8 +75,8 @@ def _is_one_example(item: Any) -> bool:
     return isinstance(item, tuple | list) and bool(item) and np.ndim(item[0]) > 1
 
 
-def _picture(image: Any, reading: Reading) -> np.ndarray:
-    return np.asarray(upright(image, reading)) if isinstance(image, Image.Image) else _array(image, "images")
+def _picture(image: Any, preprocessing: Preprocessing) -> np.ndarray:
+    return np.asarray(upright(image, preprocessing)) if isinstance(image, Image.Image) else _array(image, "images")
 
 
 def _levels(pixels: np.ndarray, statistics: Statistics | None) -> np.ndarray:

@@ -11,7 +11,6 @@ from robustc.data.dataset import Dataset
 from robustc.data.decode import decoded, signatures_of, signed
 from robustc.data.duplicates import copied_from
 from robustc.data.groups import groups_in_names
-from robustc.data.images import Reading
 from robustc.data.kinds import is_table, read_source
 from robustc.data.large_archive import read_large_archive
 from robustc.data.layout import split_folders
@@ -20,6 +19,7 @@ from robustc.data.splits import Split
 from robustc.data.stored import remembered
 from robustc.errors import InputError
 from robustc.manifest import FIRST_RULES
+from robustc.preprocessing import Preprocessing
 from robustc.recipe.schema import Data
 
 _AT_ONCE = 50_000
@@ -49,7 +49,7 @@ def list_others(options: Data, classes: list[str], rules: int, tell: Callable[[s
     return replace(source.train, labels=np.zeros(len(source.train), np.int64))
 
 
-def with_others(data: Dataset, other: Split, options: Data, reading: Reading) -> Dataset:
+def with_others(data: Dataset, other: Split, options: Data, preprocessing: Preprocessing) -> Dataset:
     """Without the held-out files, their copies and their groups."""
     name, held_out, warnings = options.extra or options.unlabelled, [data.val, data.test], data.warnings
     if other.images.dtype == object and data.test.files is not None:
@@ -60,8 +60,8 @@ def with_others(data: Dataset, other: Split, options: Data, reading: Reading) ->
         held_groups = {*data.val.groups, *data.test.groups}
         other = other.take(np.flatnonzero([group not in held_groups for group in groups]))
     if other:
-        other = decoded(other, reading, on_disk=True)
-    if other and data.rules > FIRST_RULES and (copies := _copies_of(held_out, other, reading)).any():
+        other = decoded(other, preprocessing, on_disk=True)
+    if other and data.rules > FIRST_RULES and (copies := _copies_of(held_out, other, preprocessing)).any():
         text = f"{name}: left out {copies.sum():,} of {len(other):,} images, which are copies of held-out ones."
         if copies.sum() > _WORTH_A_WARNING * sum(map(len, held_out)):
             warnings = [*warnings, text]
@@ -73,16 +73,16 @@ def with_others(data: Dataset, other: Split, options: Data, reading: Reading) ->
     return replace(data, other=other, warnings=warnings)
 
 
-def _copies_of(held_out: list[Split], other: Split, reading: Reading) -> np.ndarray:
+def _copies_of(held_out: list[Split], other: Split, preprocessing: Preprocessing) -> np.ndarray:
     """A part at a time, since generated images come by the million."""
 
     def search() -> np.ndarray:
-        theirs, found = np.concatenate([signed(split, reading).signatures for split in held_out]), []
+        theirs, found = np.concatenate([signed(split, preprocessing).signatures for split in held_out]), []
         with progress("Looking for copies of held-out images", len(other)) as advance:
             for start in range(0, len(other), _AT_ONCE):
                 rows = np.arange(start, min(start + _AT_ONCE, len(other)))
                 if other.signatures is None:
-                    few = np.array_split(rows, -(-len(rows) * reading.size**2 // 2**23))
+                    few = np.array_split(rows, -(-len(rows) * preprocessing.size**2 // 2**23))
                     own = np.concatenate([signatures_of(other.images[each]) for each in few])
                 else:
                     own = other.signatures[rows]

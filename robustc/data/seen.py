@@ -10,13 +10,13 @@ import numpy as np
 from robustc.data.dataset import Dataset
 from robustc.data.decode import signed
 from robustc.data.duplicates import copied_from
-from robustc.data.images import Reading
 from robustc.data.kinds import is_published, read_source
 from robustc.data.sources import as_for_training, three_splits
 from robustc.data.splits import Split
 from robustc.data.stored import recalled, remembered
 from robustc.errors import InputError
 from robustc.manifest import FIRST_RULES, DataRecord, ModelCard
+from robustc.preprocessing import Preprocessing
 from robustc.recipe.schema import Data
 
 _QUICK_TO_READ = ("sample",)  # the other published sets may have to be downloaded
@@ -44,8 +44,8 @@ def seen_by(card: ModelCard) -> np.ndarray | None:
     return np.concatenate([own, *(each for each in others if each is not None)])
 
 
-def with_repeats(images: Split, seen: np.ndarray, reading: Reading) -> Split:
-    images = signed(images, reading)
+def with_repeats(images: Split, seen: np.ndarray, preprocessing: Preprocessing) -> Split:
+    images = signed(images, preprocessing)
     repeats = copied_from(images.signatures, seen)
     return replace(images, repeats=repeats if images.repeats is None else repeats | images.repeats)
 
@@ -73,21 +73,23 @@ def _also_having_seen(data: Dataset, fingerprints: Sequence[str]) -> Dataset:
     for fingerprint in fingerprints:
         new = fingerprint not in (data.fingerprint, *data.also_seen)
         if new and (seen := recalled(["seen", fingerprint])) is not None:
-            test = with_repeats(data.test, seen, Reading(data.image_size, data.channels))
+            test = with_repeats(data.test, seen, Preprocessing(data.image_size, data.channels))
             data = replace(data, test=test, also_seen=(*data.also_seen, fingerprint))
     return data
 
 
 def _from_its_source(card: ModelCard) -> np.ndarray | None:
-    record, reading = card.data, Reading.of(card)
+    record, preprocessing = card.data, Preprocessing.of(card)
     if not record.training_marks or not (Path(record.source).exists() or record.source in _QUICK_TO_READ):
         return None
     with suppress(InputError):
         options = options_of(record)
         source = read_source(options, record.rules, card.classes)
         by_position = record.rules == FIRST_RULES and not (source.test or source.val)
-        train, val, test = three_splits(as_for_training(source, options, record.rules), options, reading, search=False)
+        train, val, test = three_splits(
+            as_for_training(source, options, record.rules), options, preprocessing, search=False
+        )
         if by_position and (len(train), len(test)) != (record.images["train"], record.images["test"]):
             return None  # the folder has changed, and its old split cannot be drawn again
-        return np.concatenate([signed(split, reading).signatures for split in (train, val)])
+        return np.concatenate([signed(split, preprocessing).signatures for split in (train, val)])
     return None

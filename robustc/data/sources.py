@@ -11,12 +11,13 @@ from robustc.data.depth import white_level_of
 from robustc.data.drawing import drawn_by_content, drawn_by_position
 from robustc.data.duplicates import copy_groups
 from robustc.data.findings import about_training_images
-from robustc.data.images import ImageFile, Reading
+from robustc.data.images import ImageFile
 from robustc.data.kinds import is_published, read_source
 from robustc.data.others import list_others, with_others
 from robustc.data.splits import Source, Split
 from robustc.errors import InputError
 from robustc.manifest import FIRST_RULES, RULES
+from robustc.preprocessing import Preprocessing
 from robustc.recipe.schema import Data
 
 
@@ -36,15 +37,19 @@ def dataset_of(source: Source, options: Data, rules: int, search: bool, without:
         splits = [*source.splits.values(), *([other] if other else [])]
         white_level = white_level_of([file for each in splits if each.images.dtype == object for file in each.images])
     shape = options.image_size or size, options.channels or channels
-    reading = Reading(*shape, options.fit, white_level, profiles=rules > FIRST_RULES)
+    preprocessing = Preprocessing(*shape, options.fit, white_level, profiles=rules > FIRST_RULES)
 
-    train, val, test = three_splits(source, options, reading, search, decode=True)
-    train, val, test = decoded(train, reading, on_disk=True), decoded(val, reading), decoded(test, reading)
+    train, val, test = three_splits(source, options, preprocessing, search, decode=True)
+    train, val, test = (
+        decoded(train, preprocessing, on_disk=True),
+        decoded(val, preprocessing),
+        decoded(test, preprocessing),
+    )
     if search:
         test = replace(test, repeats=np.isin(test.copies, np.concatenate([train.copies, val.copies])))
     data = Dataset(source.classes, train, val, test, None, rules, white_level, drew_test=drew_test)
     data = replace(data, warnings=warnings + about_training_images(data, source.named))
-    return with_others(data, other, options, reading) if other else data
+    return with_others(data, other, options, preprocessing) if other else data
 
 
 def as_for_training(source: Source, options: Data, rules: int) -> Source:
@@ -59,7 +64,7 @@ def as_for_training(source: Source, options: Data, rules: int) -> Source:
 
 
 def three_splits(
-    source: Source, options: Data, reading: Reading, search: bool, decode: bool = False
+    source: Source, options: Data, preprocessing: Preprocessing, search: bool, decode: bool = False
 ) -> tuple[Split, Split, Split]:
     """With `search` they carry signatures and copies. With `decode`, files read for those are decoded on the way."""
     train = source.train
@@ -67,11 +72,11 @@ def three_splits(
     files = train.images.dtype == object
     if source.val and source.test:  # only those that will be used are read
         source = _as_many_as_wanted(source, options)
-        source = _with_copies(source, reading, decode and files) if search else source
+        source = _with_copies(source, preprocessing, decode and files) if search else source
     else:
         if options.limit and source.test and files:
             source = replace(source, train=train.first(2 * options.limit + 10 * options.val_size))
-        source = _with_copies(source, reading, decode and files and not options.limit)
+        source = _with_copies(source, preprocessing, decode and files and not options.limit)
         # Arrays do not grow a file at a time, so they keep their exact proportions unless that parts two copies.
         drawn = None if files else drawn_by_position(source, options)
         if not (drawn and drawn.train and drawn.val) or np.isin(drawn.val.copies, drawn.train.copies).any():
@@ -99,8 +104,10 @@ def _as_many_as_wanted(source: Source, options: Data) -> Source:
     )
 
 
-def _with_copies(source: Source, reading: Reading, decode: bool) -> Source:
-    source = source.each(lambda split: decoded(split, reading, on_disk=True) if decode else signed(split, reading))
+def _with_copies(source: Source, preprocessing: Preprocessing, decode: bool) -> Source:
+    source = source.each(
+        lambda split: decoded(split, preprocessing, on_disk=True) if decode else signed(split, preprocessing)
+    )
     splits = source.splits.values()
     groups = copy_groups(np.concatenate([split.signatures for split in splits]))
     parts = iter(np.split(groups, np.cumsum([len(split) for split in splits])))

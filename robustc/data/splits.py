@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from robustc.classes import rows_by_name, unknown_classes
 from robustc.data.stored import StoredImages
 from robustc.errors import InputError, some_of
 
@@ -66,12 +67,6 @@ class Split:
         order = np.argsort([zlib.crc32(name.encode(errors="replace")) for name in names], kind="stable")
         return self.take(order[_spread(self.labels[order])[:count]])
 
-    def without_repeats(self) -> "Split":
-        """All of them, if that would leave none."""
-        if self.repeats is None or self.repeats.all() or not self.repeats.any():
-            return self
-        return self.take(np.flatnonzero(~self.repeats))
-
     def hold_out(self, count: int, seed: int) -> tuple["Split", "Split"]:
         """The rest, and `count` images drawn from the classes in proportion. No class loses its last image."""
         shuffled = np.random.default_rng(seed).permutation(len(self))
@@ -83,13 +78,13 @@ class Split:
 
     def relabel(self, own: Sequence[str], wanted: Sequence[str], where: str) -> "Split":
         """Renumber the labels by name, from the list `own` to the list `wanted`."""
-        numbers = {name: number for number, name in enumerate(wanted)}
-        if unknown := [own[label] for label in np.unique(self.labels) if own[label] not in numbers]:
+        present, labels = np.unique(self.labels, return_inverse=True)
+        if (rows := rows_by_name(names := [own[label] for label in present], wanted)) is None:
             raise InputError(
-                f"{where} has classes that the model is not trained on: {some_of(unknown)}. "
+                f"{where} has classes that the model is not trained on: {some_of(unknown_classes(names, wanted))}. "
                 f"Rename or remove them; the model's classes are {some_of(wanted, 12)}."
             )
-        return replace(self, labels=np.array([numbers.get(name, -1) for name in own])[self.labels])
+        return replace(self, labels=np.array(rows, np.int64)[labels])
 
     def marks(self) -> list[str]:
         """A short hash of each image."""

@@ -1,1 +1,1 @@
-"""Measuring and reporting robustness."""
+"""A Model and its images in, a Report out."""

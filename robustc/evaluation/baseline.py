@@ -1,61 +1,42 @@
 """A second model under the same threats, so that a report can say where its own is better and where it is not."""
 
 from dataclasses import replace
-from typing import NamedTuple, Protocol
 
-from robustc.attacks.corruptions import CORRUPTIONS
-from robustc.data.images import Reading
+import numpy as np
+
 from robustc.data.splits import Split
-from robustc.evaluation.corrupted import in_other_light, mean_of, under_corruptions
-from robustc.evaluation.eval_model import EvalModel
-from robustc.evaluation.report import BaselineFigures, Report
+from robustc.evaluation.corrupted import in_other_light, under_corruptions
 from robustc.evaluation.request import Request
-from robustc.evaluation.suite import figures, run_suite
+from robustc.evaluation.suite import figures, run_suite, strongest_possible
 from robustc.evaluation.teacher import is_ordinary
+from robustc.models.adapt import with_its_own_pixels
+from robustc.models.model import Model
+from robustc.report.records import BaselineFigures, Report, mean_of
 
 
-class Contender(NamedTuple):
-    """A model with the test images as it reads and numbers them."""
-
-    name: str
-    model: EvalModel
-    images: Split
-    reading: Reading
-    ordinary: bool = False  # known to have been trained without attacks
+def on_its_own_terms(baseline: Model, images: Split, classes: list[str]) -> tuple[Model, Split]:
+    """It reads the originals of another model's images in its own way."""
+    present, labels = np.unique(images.labels, return_inverse=True)
+    originals = Split(images.images if images.originals is None else images.originals, labels)
+    return with_its_own_pixels(baseline, originals, [classes[label] for label in present])
 
 
-class OtherModel(Protocol):
-    """A model of any kind, to be set beside one whose `images` are decoded and whose `classes` they are numbered by."""
-
-    @property
-    def name(self) -> str: ...
-
-    def on_its_own_terms(self, images: Split, classes: list[str]) -> Contender:
-        """It reads the originals of the images in its own way."""
-
-    def on_the_same_pixels(self, images: Split, classes: list[str]) -> EvalModel:
-        """It takes those pixels, and gives a logit for each of those classes."""
-
-
-def measure_baseline(other: Contender, report: Report, request: Request) -> BaselineFigures:
+def measure_baseline(model: Model, images: Split, report: Report, request: Request) -> BaselineFigures:
     own_attacks = tuple(attack for attack in request.attacks if not attack.transfers)
-    request = replace(request, attacks=own_attacks, before_resize=request.before_resize and other.reading)
-    if other.model.victim.guide is None:
-        request = request.without_gradients("it is the baseline, and cannot be differentiated")
-    evaluation = run_suite(other.model, other.images, request, "baseline: ")
+    model, request = strongest_possible(model, images, replace(request, attacks=own_attacks))
+    evaluation = run_suite(model, images, request, "baseline: ")
+    natural = model.card is not None and model.card.method == "natural"
     measured = BaselineFigures(
         **dict(figures(evaluation, request)),
-        name=other.name,
-        ordinary=other.ordinary or (request.patch is None and is_ordinary(evaluation)),
-        light=in_other_light(other.model, other.images, "baseline: "),
+        name=model.title,
+        ordinary=natural or (request.patch is None and is_ordinary(evaluation)),
+        light=in_other_light(model, images, "baseline: "),
         no_better_under=[],
     )
     if report.robust <= measured.robust:
         measured.no_better_under.append("patch" if request.patch else "attack")
-    if report.corruptions:
-        theirs = measured.corruptions = under_corruptions(other.model, other.images, request.seed, "baseline: ")
+    if ours := report.corruptions:
+        theirs = measured.corruptions = under_corruptions(model, images, request.seed, "baseline: ")
         measured.corrupted = mean_of(theirs)
-        measured.no_better_under += [
-            name for name in CORRUPTIONS if mean_of(report.corruptions, name) <= mean_of(theirs, name)
-        ]
+        measured.no_better_under += [name for name in ours if mean_of(ours, name) <= mean_of(theirs, name)]
     return measured

@@ -9,39 +9,42 @@ from PIL import Image
 from torch import Tensor
 
 from robustc.attacks.search import Logits, Victim
-from robustc.data.images import Reading, from_array, in_mode, placement, read_image
+from robustc.data.images import from_array, in_mode, placement, read_image
+from robustc.preprocessing import Preprocessing
 
 _LINES_AT_ONCE = 512
 
 
-def on_stored_photo(victim: Victim, original: Any, resized: Tensor, reading: Reading) -> tuple[Victim, Tensor]:
+def on_stored_photo(
+    victim: Victim, original: Any, resized: Tensor, preprocessing: Preprocessing
+) -> tuple[Victim, Tensor]:
     """The victim behind the resize, and the photo. `original` is its file or array, and `resized` what the model gets.
 
     Resizing is linear, so a change is resized by itself and added. The clean photo then gives exactly `resized`.
     """
     photo = in_mode(
-        from_array(original) if isinstance(original, np.ndarray) else read_image(original, reading), reading
+        from_array(original) if isinstance(original, np.ndarray) else read_image(original, preprocessing), preprocessing
     )
     stored = (
         torch.tensor(np.atleast_3d(np.asarray(photo)), device=resized.device).permute(2, 0, 1)[None].contiguous() / 255
     )
-    (left, top, right, bottom), (width, height) = placement(photo.size, reading)
-    rows = _weights(photo.height, top, bottom, height, reading).to(resized.device)
-    columns = _weights(photo.width, left, right, width, reading).to(resized.device)
+    (left, top, right, bottom), (width, height) = placement(photo.size, preprocessing)
+    rows = _weights(photo.height, top, bottom, height, preprocessing.shape[0], preprocessing.filter).to(resized.device)
+    columns = _weights(photo.width, left, right, width, preprocessing.shape[1], preprocessing.filter).to(resized.device)
 
     def behind(model: Logits) -> Logits:
         return lambda x: model((resized + rows @ (x - stored) @ columns.T).clamp(0, 1))
 
-    guide, source = (behind(each) if each else None for each in (victim.guide, victim.source))
-    return Victim(behind(victim.judge), guide, behind(victim.query), source), stored
+    gradients, source = (behind(each) if each else None for each in (victim.gradients, victim.source))
+    return Victim(behind(victim.logits), gradients, behind(victim.query), source), stored
 
 
 @functools.lru_cache(16)
-def _weights(length: int, start: float, end: float, resized: int, reading: Reading) -> Tensor:
+def _weights(length: int, start: float, end: float, resized: int, side: int, resampling: int) -> Tensor:
     """What each stored line adds to each resized one. Pillow says so itself, by resizing an identity matrix."""
     parts = []
     for first in range(0, length, _LINES_AT_ONCE):
         lines = Image.fromarray(np.eye(min(_LINES_AT_ONCE, length - first), length, first, np.float32))
-        parts.append(np.asarray(lines.resize((resized, lines.height), reading.filter, (start, 0, end, lines.height))))
-    before = (reading.size - resized) // 2  # of the black that `pad` adds
-    return torch.from_numpy(np.pad(np.concatenate(parts).T, ((before, reading.size - resized - before), (0, 0))))
+        parts.append(np.asarray(lines.resize((resized, lines.height), resampling, (start, 0, end, lines.height))))
+    before = (side - resized) // 2  # of the black that `pad` adds
+    return torch.from_numpy(np.pad(np.concatenate(parts).T, ((before, side - resized - before), (0, 0))))

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from robustc.accuracy import share
 from robustc.attacks.catalog import named_attack
 from robustc.attacks.goals import log_odds_against
 from robustc.attacks.pgd import pgd
@@ -13,10 +14,10 @@ from robustc.attacks.threat import Threat
 from robustc.console import working
 from robustc.data.batches import in_order
 from robustc.evaluation import statistics
-from robustc.evaluation.eval_model import EvalModel
-from robustc.evaluation.report import BudgetCurve, Calibration, Diagnostics
 from robustc.evaluation.worst_case import Evaluation
 from robustc.hardware import reseed
+from robustc.models.model import Model
+from robustc.report.records import BudgetCurve, Calibration, Diagnostics
 
 CURVE_ATTACK = "cw-10"
 PGD_STEPS = 10
@@ -29,12 +30,12 @@ class UnderPgd(NamedTuple):
     feature_variance_gap: float | None = None
 
 
-def diagnose(evaluation: Evaluation, classes: list[str]) -> Diagnostics:
-    labels = evaluation.images.labels
+def diagnose(evaluation: Evaluation) -> Diagnostics:
+    labels, classes = evaluation.images.labels, evaluation.model.classes
     under_pgd = full_pgd_diagnostics(evaluation)
     return Diagnostics(
         classes=classes,
-        per_class=statistics.per_class(classes, labels, evaluation.correct, evaluation.standing),
+        per_class=statistics.per_class(classes, labels, evaluation.correct, evaluation.robust),
         confusion={
             "clean": statistics.confusion(labels, evaluation.clean_predictions),
             "attacked": statistics.confusion(labels, evaluation.predictions),
@@ -48,18 +49,18 @@ def diagnose(evaluation: Evaluation, classes: list[str]) -> Diagnostics:
     )
 
 
-def worst_found(model: EvalModel, threat: Threat, x: Tensor, labels: Tensor) -> Tensor:
+def worst_found(model: Model, threat: Threat, x: Tensor, labels: Tensor) -> Tensor:
     """PGD run to its end. The suite's attacks stop at the boundary, where every model is unsure."""
-    guide = model.victim.guide
-    assert guide is not None
-    return pgd(lambda x_adv: log_odds_against(guide(x_adv), labels), x, threat, PGD_STEPS)
+    logits = model.gradients
+    assert logits is not None
+    return pgd(lambda x_adv: log_odds_against(logits(x_adv), labels), x, threat, PGD_STEPS)
 
 
 @torch.no_grad()
 @working("Measuring confidence under attack")
 def full_pgd_diagnostics(evaluation: Evaluation) -> UnderPgd:
     model = evaluation.model
-    if model.victim.guide is None:
+    if model.gradients is None:
         return UnderPgd()
     reseed(model.device, evaluation.seed)
     confidences, right, clean_features, attacked_features = [], [], [], []
@@ -67,7 +68,7 @@ def full_pgd_diagnostics(evaluation: Evaluation) -> UnderPgd:
         evaluation.images.first(model.affordable(_PGD_IMAGES)), model.batch_size, model.device
     ):
         x_adv = worst_found(model, evaluation.threat, x, labels)
-        confidence, prediction = model.victim.judge(x_adv).softmax(1).nan_to_num(0).max(1)
+        confidence, prediction = model.logits(x_adv).softmax(1).nan_to_num(0).max(1)
         confidences.append(confidence)
         right.append(prediction == labels)
         if model.classifier is not None:
@@ -82,14 +83,14 @@ def full_pgd_diagnostics(evaluation: Evaluation) -> UnderPgd:
 
 
 def _budget_curve(evaluation: Evaluation) -> BudgetCurve | None:
-    if evaluation.model.victim.guide is None or not evaluation.threat.eps:
+    if evaluation.model.gradients is None or not evaluation.threat.eps:
         return None
     images = evaluation.images.first(evaluation.model.affordable(_CURVE_IMAGES))
     curve = Evaluation(evaluation.model, images, evaluation.threat, evaluation.seed, "budget curve: ")
-    budgets, standing = [0.0], [int(curve.correct.sum())]
+    budgets, robust = [0.0], [int(curve.correct.sum())]
     for factor in _CURVE_BUDGETS:  # an image fooled at one budget is fooled at every larger one
         curve.threat = evaluation.threat.with_eps(factor * evaluation.threat.eps)
         budgets.append(curve.threat.eps)
-        standing.append(curve.run(named_attack(CURVE_ATTACK)).standing)
-    accuracies = [statistics.share(count, len(images)) for count in standing]
+        robust.append(curve.run(named_attack(CURVE_ATTACK)).robust)
+    accuracies = [share(count, len(images)) for count in robust]
     return BudgetCurve(attack=CURVE_ATTACK, images=len(images), eps=budgets, accuracy=accuracies)

@@ -1,6 +1,5 @@
 """The report's gallery of attacked images and its saliency maps, as PNG data URIs."""
 
-import base64
 import io
 from collections import deque
 from dataclasses import replace
@@ -21,18 +20,15 @@ from robustc.attacks.threat import input_gradient
 from robustc.console import working
 from robustc.data.batches import gather
 from robustc.evaluation.diagnostics import worst_found
-from robustc.evaluation.eval_model import EvalModel
 from robustc.evaluation.request import Request
 from robustc.evaluation.worst_case import Evaluation
 from robustc.hardware import reseed
+from robustc.models.model import Model
+from robustc.report.page import data_uri
+from robustc.suites import SHOWN_SEVERITY
 
-SHOWN_SEVERITY = 3
 _PER_VERDICT, _SALIENCY_IMAGES = 4, 6
 _SMOOTHGRAD_SAMPLES, _SMOOTHGRAD_NOISE = 24, 0.1
-
-
-def data_uri(content: bytes, kind: str) -> str:
-    return f"data:{kind};base64,{base64.b64encode(content).decode()}"
 
 
 def _png(pixels: np.ndarray) -> str:
@@ -57,7 +53,7 @@ def _varied(rows: np.ndarray, labels: np.ndarray, count: int) -> np.ndarray:
 
 
 @working("Making the report's pictures")
-def pictures(evaluation: Evaluation, teacher: EvalModel | None, classes: list[str], request: Request) -> dict[str, Any]:
+def pictures(evaluation: Evaluation, teacher: Model | None, request: Request) -> dict[str, Any]:
     x = gather(evaluation.images, np.arange(1), evaluation.model.device).x
     shown: dict[str, Any] = {"gallery": [], "saliency": []}
     shown["light"] = {name: picture(in_light(x, name)[0]) for name in LIGHTS}
@@ -65,61 +61,60 @@ def pictures(evaluation: Evaluation, teacher: EvalModel | None, classes: list[st
         reseed(evaluation.model.device, evaluation.seed)
         shown["corruptions"] = {name: picture(corrupted(x, name, SHOWN_SEVERITY)[0]) for name in CORRUPTIONS}
     if request.patch or request.before_resize:
-        return shown | {"gallery": _as_attacked(evaluation, request.patch or request.attacks[0], classes)}
-    return shown | _within_the_budget(evaluation, teacher, classes)
+        return shown | {"gallery": _as_attacked(evaluation, request.patch or request.attacks[0])}
+    return shown | _within_the_budget(evaluation, teacher)
 
 
-def _card(model: EvalModel, x: Tensor, x_adv: Tensor, label: int, classes: list[str]) -> dict[str, Any] | None:
+def _card(model: Model, x: Tensor, x_adv: Tensor, label: int) -> dict[str, Any] | None:
     with torch.no_grad():
-        both = model.victim.judge(torch.stack([x, x_adv]))
+        both = model.logits(torch.stack([x, x_adv]))
     if (answer := int(predicted(both)[1])) < 0:
         return None
     return {
         "held": answer == label,
-        "label": classes[label],
-        "answer": classes[answer],
+        "label": model.classes[label],
+        "answer": model.classes[answer],
         "confidence": [round(100 * logits.softmax(0).max().item()) for logits in both],
         "images": [picture(x), magnified(x_adv - x), picture(x_adv)],
     }
 
 
-def _as_attacked(evaluation: Evaluation, attack: Attack, classes: list[str]) -> list[dict[str, Any]]:
+def _as_attacked(evaluation: Evaluation, attack: Attack) -> list[dict[str, Any]]:
     """For a patch or a stored photo: the last pixels that this attack put to the model."""
     labels, model, met = evaluation.images.labels, evaluation.model, deque[Tensor](maxlen=1)
 
     def watched(logits: Logits) -> Logits:
         return lambda x: (met.append(x.detach()[0]), logits(x))[1]  # type: ignore[func-returns-value]
 
-    victim = replace(model.victim, judge=watched(model.victim.judge), query=watched(model.victim.query))
-    victim = replace(victim, guide=victim.guide and watched(victim.guide))
-    fooled = _varied(np.flatnonzero(evaluation.correct & ~evaluation.standing), labels, _PER_VERDICT - 1)
+    victim = replace(model.wrapped(watched), source=model.source)
+    fooled = _varied(np.flatnonzero(evaluation.correct & ~evaluation.robust), labels, _PER_VERDICT - 1)
     cards = []
-    for row in (*_varied(np.flatnonzero(evaluation.standing), labels, _PER_VERDICT - len(fooled)), *fooled):
+    for row in (*_varied(np.flatnonzero(evaluation.robust), labels, _PER_VERDICT - len(fooled)), *fooled):
         reseed(model.device, evaluation.seed)
         attack.run(evaluation.search(victim, attack, np.array([row])))
         x = gather(evaluation.images, np.array([row]), model.device).x[0]
-        card = _card(model, x, met[0], int(labels[row]), classes)
-        cards += [card] if card and card["held"] == evaluation.standing[row] else []
+        card = _card(model, x, met[0], int(labels[row]))
+        cards += [card] if card and card["held"] == evaluation.robust[row] else []
     return cards
 
 
-def _within_the_budget(evaluation: Evaluation, teacher: EvalModel | None, classes: list[str]) -> dict[str, Any]:
+def _within_the_budget(evaluation: Evaluation, teacher: Model | None) -> dict[str, Any]:
     labels, model = evaluation.images.labels, evaluation.model
-    held = _varied(np.flatnonzero(evaluation.standing), labels, _PER_VERDICT)
-    fooled = _varied(np.flatnonzero(evaluation.correct & ~evaluation.standing), labels, 2 * _PER_VERDICT - len(held))
+    held = _varied(np.flatnonzero(evaluation.robust), labels, _PER_VERDICT)
+    fooled = _varied(np.flatnonzero(evaluation.correct & ~evaluation.robust), labels, 2 * _PER_VERDICT - len(held))
     rows = np.concatenate([held, fooled])
-    if not len(rows) or model.victim.guide is None:
+    if not len(rows) or model.gradients is None:
         return {}
     reseed(model.device, evaluation.seed)
     x, truth, _ = gather(evaluation.images, rows, model.device)
     x_adv = _examples(evaluation, x, truth, len(held))
-    cards = (_card(model, *each, classes) for each in zip(x, x_adv, truth.tolist(), strict=True))
+    cards = (_card(model, *each) for each in zip(x, x_adv, truth.tolist(), strict=True))
     # Leave out the rare image on which this second, shorter attack disagrees with the evaluation.
     gallery = [card for row, card in enumerate(cards) if card and card["held"] == (row < len(held))]
     models = {"Student" if model.classifier else "Model": model} | ({"Teacher": teacher} if teacher else {})
     saliency = [
         {
-            "label": classes[label],
+            "label": model.classes[label],
             "image": picture(image),
             "maps": {name: heat_map(smoothgrad(model, image, label)) for name, model in models.items()},
         }
@@ -133,24 +128,24 @@ def _examples(evaluation: Evaluation, x: Tensor, labels: Tensor, held: int) -> T
     model = evaluation.model
     x_adv = worst_found(model, evaluation.threat, x, labels)
     with torch.no_grad():
-        wanted = predicted(model.victim.judge(x_adv)) == labels
+        wanted = predicted(model.logits(x_adv)) == labels
     wanted[:held] = False
     for result in evaluation.results:
         if result.fooled and result.attack.access == "iterative" and wanted.any():
             rows = wanted.nonzero()[:, 0]
-            search = Search(model.victim, evaluation.threat, x[rows], labels[rows])
+            search = Search(model, evaluation.threat, x[rows], labels[rows])
             result.attack.run(search)
             x_adv[rows[search.fooled]], wanted[rows[search.fooled]] = search.examples[search.fooled], False
     return x_adv
 
 
-def smoothgrad(model: EvalModel, image: Tensor, label: int) -> Tensor:
+def smoothgrad(model: Model, image: Tensor, label: int) -> Tensor:
     """SmoothGrad (Smilkov et al., 2017): the size of the true class's gradient, averaged over noisy copies."""
-    guide = model.victim.guide
-    assert guide is not None
+    logits = model.gradients
+    assert logits is not None
     copies = image + _SMOOTHGRAD_NOISE * torch.randn(_SMOOTHGRAD_SAMPLES, *image.shape, device=image.device)
     gradients = [
-        input_gradient(lambda x: logit_of(guide(x), torch.full((len(x),), label, device=x.device)), part)
+        input_gradient(lambda x: logit_of(logits(x), torch.full((len(x),), label, device=x.device)), part)
         for part in copies.split(model.batch_size)
     ]
     return torch.cat(gradients).mean(0).abs().sum(0)

@@ -3,16 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from robustc.attacks.catalog import SUITES, TRANSFER_ATTACKS, Attack, named_attack
+from robustc.attacks.catalog import TRANSFER_ATTACKS, Attack, named_attack
 from robustc.attacks.threat import Threat, threat_for
-from robustc.data.images import Reading
 from robustc.errors import InputError
 from robustc.manifest import ThreatRecord
 from robustc.norms import norm_of
 from robustc.recipe.schema import norm_name
-from robustc.recipe.values import canonical, parse_number
-
-CUSTOM, BLACK_BOX = "custom", "black-box"
+from robustc.recipe.values import choice, parse_number
+from robustc.suites import BLACK_BOX, CUSTOM, SUITES
 
 
 @dataclass(frozen=True)
@@ -21,8 +19,10 @@ class Request:
     attacks: tuple[Attack, ...]
     threat: Threat
     seed: int = 0
-    before_resize: Reading | None = None  # how the stored photos, which the budget then applies to, are resized
+    before_resize: bool = False  # the budget applies to the photos as they are stored
     corruptions: bool = False
+    teacher: str = "quick"
+    self_checks: bool = True
 
     @property
     def patch(self) -> Attack | None:
@@ -50,13 +50,6 @@ class Request:
         if not any(attack.kind == "square" for attack in usable):
             usable.append(named_attack("square-1000" if self.suite == "quick" else "square"))
         return replace(self, suite=BLACK_BOX, attacks=tuple(usable))
-
-
-def choice(flag: str, value: str, known: Sequence[str]) -> str:
-    try:
-        return canonical(value, known)
-    except ValueError as error:
-        raise InputError(f"{flag}: {error}") from None
 
 
 def at_least(least: int, **values: int | None) -> None:
@@ -89,14 +82,18 @@ def read_request(
     threat = _threat(trained, norm, eps)
     for attack in chosen:
         attack.check_norm(threat.norm)
-    return Request(suite, tuple(dict.fromkeys(chosen)), threat, seed)
+    return Request(suite, tuple(dict.fromkeys(chosen)), threat, seed, self_checks=suite != CUSTOM)
+
+
+def read_norm(text: str) -> str:
+    try:
+        return norm_name(text)
+    except ValueError as error:
+        raise InputError(f"--norm: {error}") from None
 
 
 def _threat(trained: ThreatRecord, norm: str | None, eps: float | str | None) -> Threat:
-    try:
-        norm = trained.norm if norm is None else norm_name(norm)
-    except ValueError as error:
-        raise InputError(f"--norm: {error}") from None
+    norm = trained.norm if norm is None else read_norm(norm)
     if eps is None:
         if norm != trained.norm:
             raise InputError(f"The model was trained for {trained.norm}, so --norm {norm} needs an --eps too.")

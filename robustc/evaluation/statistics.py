@@ -1,29 +1,11 @@
 """Figures made from predictions."""
 
-import math
-
 import numpy as np
 
-from robustc.evaluation.report import Calibration, ClassFigures, ConfidenceBin
+from robustc.accuracy import share
+from robustc.report.records import Calibration, ClassFigures, ConfidenceBin
 
-_Z_95 = 1.959964
 _CALIBRATION_BINS = 10
-
-
-def share(count: int | np.integer, total: int | np.integer) -> float:
-    return round(100 * int(count) / int(total), 2)
-
-
-def commonest(labels: np.ndarray) -> int:
-    """How many images the largest class has."""
-    return int(np.bincount(labels).max())
-
-
-def interval(count: int, total: int) -> tuple[float, float]:
-    """Wilson's 95% interval for an accuracy. It covers the choice of images, not a stronger attack."""
-    spread = _Z_95 * math.sqrt(count * (total - count) / total + _Z_95**2 / 4)
-    low, high = (100 * (count + _Z_95**2 / 2 + side * spread) / (total + _Z_95**2) for side in (-1, 1))
-    return abs(round(low, 2)), round(high, 2)
 
 
 def calibration(confidences: np.ndarray, right: np.ndarray) -> Calibration:

@@ -4,15 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from robustc.attacks.catalog import SUITES, named_attack
+from robustc.accuracy import commonest, interval, share
+from robustc.attacks.catalog import named_attack
 from robustc.data.splits import Split
 from robustc.evaluation.diagnostics import full_pgd_diagnostics
-from robustc.evaluation.eval_model import EvalModel
-from robustc.evaluation.report import TeacherFigures
-from robustc.evaluation.request import CUSTOM, Request
-from robustc.evaluation.statistics import commonest, interval, share
+from robustc.evaluation.request import Request
 from robustc.evaluation.suite import figures, run_suite
 from robustc.evaluation.worst_case import Evaluation
+from robustc.models.model import Model
+from robustc.report.records import TeacherFigures
+from robustc.suites import CUSTOM, SUITES
 
 _MOST_IMAGES, _FEWEST_CLEAN, _FEWEST_ATTACKED, _FEWEST_BY_THE_SUITE = 1000, 32, 8, 64
 # MACs for the clean images, and as many again for a slow teacher's attack: on a CPU, 79 passes of a ViT-B at 224 px.
@@ -23,21 +24,21 @@ _SHORT_ATTACK_COST, _QUICK_SUITE_COST = 13, 170
 _LEAST_KEPT = 0.2  # of the clean accuracy. Robust models keep about half; ordinary ones next to none.
 
 
-def _affordable_passes(teacher: EvalModel) -> int:
+def _affordable_passes(teacher: Model) -> int:
     assert teacher.size is not None
     return int((_GPU_WORK if teacher.device.type == "cuda" else _CPU_WORK) / teacher.size.macs)
 
 
-def is_slow(teacher: EvalModel) -> bool:
+def is_slow(teacher: Model) -> bool:
     """Too slow for the quick suite, the diagnostics and saliency maps."""
     return _affordable_passes(teacher) < 4 * _QUICK_SUITE_COST
 
 
 def is_ordinary(attacked: Evaluation) -> bool:
-    return bool(attacked.standing.sum() < _LEAST_KEPT * attacked.correct.sum())
+    return bool(attacked.robust.sum() < _LEAST_KEPT * attacked.correct.sum())
 
 
-def measure_teacher(teacher: EvalModel, student: Evaluation, request: Request, same: bool) -> TeacherFigures:
+def measure_teacher(teacher: Model, student: Evaluation, request: Request, same: bool) -> TeacherFigures:
     """On the first of the student's images, which hold the classes in proportion. With `same`, on all of them."""
     size = teacher.size
     assert size is not None
@@ -45,11 +46,11 @@ def measure_teacher(teacher: EvalModel, student: Evaluation, request: Request, s
     clean_count = attacked_count = len(student.images)
     attacks = tuple(attack for attack in request.attacks if not attack.transfers)
     if brief:
-        request = replace(request, suite=CUSTOM, attacks=(named_attack(_SHORT_ATTACK),))
+        request = replace(request, suite=CUSTOM, attacks=(named_attack(_SHORT_ATTACK),), self_checks=False)
         attacked_count = max(passes // _SHORT_ATTACK_COST, _FEWEST_ATTACKED)
-        teacher = replace(teacher, batch_size=1)  # so that no fooled image is carried along by a survivor
+        teacher = replace(teacher, chosen_batch_size=1)  # so that no fooled image is carried along by a survivor
     elif not same:
-        request = replace(request, suite="quick", attacks=tuple(map(named_attack, SUITES["quick"])))
+        request = replace(request, suite="quick", attacks=tuple(map(named_attack, SUITES["quick"])), self_checks=True)
         # No more arithmetic than the student's own test took.
         fair = attacked_count * student.model.size.macs // size.macs if student.model.size else attacked_count
         attacked_count = min(4 * teacher.affordable(_MOST_IMAGES), _MOST_IMAGES, max(fair, _FEWEST_BY_THE_SUITE))

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from robustc.console import warn
 from robustc.errors import InputError
+from robustc.report.records import Verdict
 
 
 class Thresholds(NamedTuple):
@@ -21,10 +22,14 @@ class Thresholds(NamedTuple):
     def given(self) -> bool:
         return bool(self._asked())
 
-    def shortfalls(self, clean: float, robust: float, doubtful: bool = False) -> list[str]:
+    def shortfalls(self, clean: float, robust: float, verdict: Verdict) -> list[str]:
         measured = {"clean": clean, "robust": robust}
-        unproven = ["its robust accuracy is doubtful, for the reason in the warnings"] * bool(doubtful and self.robust)
-        return unproven + [
+        trusted = {"clean": verdict.fair_sample, "robust": verdict.level != "doubtful"}
+        return [
+            f"its {name} accuracy is doubtful, for the reason in the warnings"
+            for name, least in self._asked()
+            if least and not trusted[name]
+        ] + [
             f"its {name} accuracy, {measured[name]:g}%, is below --min-{name} {least:g}"
             for name, least in self._asked()
             if measured[name] < least

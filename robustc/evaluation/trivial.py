@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from robustc.attacks.catalog import SUITES, Attack, named_attack
+from robustc.accuracy import commonest, share
+from robustc.attacks.catalog import Attack, named_attack
 from robustc.console import budget, eps_text
 from robustc.evaluation.request import Request
-from robustc.evaluation.statistics import commonest, share
 from robustc.evaluation.worst_case import Evaluation
+from robustc.suites import SUITES
 
 _SMALLER_BUDGETS = (3 / 4, 1 / 2, 1 / 4, 1 / 8, 1 / 16, 1 / 32)
 _NEAR_CHANCE = 0.2  # of the way from chance to perfect
@@ -24,19 +25,19 @@ class Advice(NamedTuple):
 
 def no_better_than_guessing(evaluation: Evaluation) -> str | None:
     count, guessed = len(evaluation.images), commonest(evaluation.images.labels)
-    correct, standing = int(evaluation.correct.sum()), int(evaluation.standing.sum())
-    if standing > guessed or guessed == count:  # among images of one class, there is nothing to beat
+    correct, robust = int(evaluation.correct.sum()), int(evaluation.robust.sum())
+    if robust > guessed or guessed == count:  # among images of one class, there is nothing to beat
         return None
-    what, right = ("Even the clean", correct) if correct <= guessed else ("The robust", standing)
+    what, right = ("Even the clean", correct) if correct <= guessed else ("The robust", robust)
     return (
         f"{what} accuracy, {share(right, count):.1f}%, is no better than always giving the commonest class, "
         f"which gets {share(guessed, count):.1f}%."
     )
 
 
-def advise(evaluation: Evaluation, request: Request, ours: bool = True) -> Advice:
-    """A model that is not `ours` may be read wrongly, and was not trained for any budget."""
-    finding, threat = no_better_than_guessing(evaluation), evaluation.threat
+def advise(evaluation: Evaluation, request: Request) -> Advice:
+    """Someone else's model may be read wrongly, and was not trained for any budget."""
+    finding, threat, ours = no_better_than_guessing(evaluation), evaluation.threat, evaluation.model.origin is None
     if not ours and (misread := _near_chance(evaluation)):
         return Advice([misread])
     if finding is None:
@@ -63,7 +64,7 @@ def advise(evaluation: Evaluation, request: Request, ours: bool = True) -> Advic
 
 
 def _near_chance(evaluation: Evaluation) -> str | None:
-    clean, chance, labels = evaluation.correct.mean(), 1 / evaluation.model.class_count, evaluation.images.labels
+    clean, chance, labels = evaluation.correct.mean(), 1 / len(evaluation.model.classes), evaluation.images.labels
     guessed = commonest(labels) / len(labels)
     usual = [
         Counter(evaluation.clean_predictions[labels == label].tolist()).most_common(1)[0] for label in np.unique(labels)
@@ -87,21 +88,23 @@ def _budget_that_beats_guessing(evaluation: Evaluation, attacks: tuple[Attack, .
 
     The surest go first, and only until enough have survived. Those never tried count as fooled.
     """
-    labels, standing = evaluation.images.labels[:_MOST_IMAGES], evaluation.standing[:_MOST_IMAGES].copy()
+    labels, robust = evaluation.images.labels[:_MOST_IMAGES], evaluation.robust[:_MOST_IMAGES].copy()
     surest_first = np.argsort(-evaluation.margins[:_MOST_IMAGES], kind="stable")
     size = evaluation.model.affordable(_IMAGES_AT_A_TIME)
     for factor in _SMALLER_BUDGETS:
         threat = evaluation.threat.with_eps(factor * evaluation.threat.eps)
-        fooled = surest_first[(evaluation.correct[:_MOST_IMAGES] & ~standing)[surest_first]]
+        fooled = surest_first[(evaluation.correct[:_MOST_IMAGES] & ~robust)[surest_first]]
         for start in range(0, len(fooled), size):
             rows = fooled[start : start + size]
             images = evaluation.images.take(rows)
-            again = Evaluation(evaluation.model, images, threat, evaluation.seed, "less budget: ", evaluation.stored)
+            again = Evaluation(
+                evaluation.model, images, threat, evaluation.seed, "less budget: ", evaluation.before_resize
+            )
             for attack in attacks:
                 again.run(attack)
-            standing[rows] = again.standing
-            if standing.sum() > commonest(labels):
+            robust[rows] = again.robust
+            if robust.sum() > commonest(labels):
                 return threat.eps
-            if not again.standing.any():  # the rest are less sure still
+            if not again.robust.any():  # the rest are less sure still
                 break
     return None

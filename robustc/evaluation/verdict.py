@@ -1,20 +1,34 @@
 """How far a figure can be trusted. It is decided once, for gates, cards, pages and the terminal."""
 
+import numpy as np
+
+from robustc.attacks.catalog import named_attack
+from robustc.data.splits import Split
 from robustc.evaluation.checks import failing_attacks, other_findings
-from robustc.evaluation.report import Verdict
-from robustc.evaluation.request import BLACK_BOX, CUSTOM, Request
+from robustc.evaluation.request import Request
 from robustc.evaluation.worst_case import Evaluation
-from robustc.manifest import ThreatRecord
+from robustc.report.records import Verdict
+from robustc.suites import BLACK_BOX, CUSTOM
 
 
-def verdict_on(evaluation: Evaluation, request: Request, trained: ThreatRecord | None, poor: list[str]) -> Verdict:
+def verdict_on(evaluation: Evaluation, request: Request, poor: list[str]) -> Verdict:
     """`poor` says how the model is no better than guessing, if it is not. No reason names a file."""
-    doubts, repeats = failing_attacks(evaluation), evaluation.images.repeats
-    if request.suite == CUSTOM and not all(attack.area for attack in request.attacks):
+    doubts, unfair = failing_attacks(evaluation), _unfair(evaluation.images)
+    if request.suite == CUSTOM and not _is_a_whole_patch_attack(request):
         doubts.append("Only the named attacks ran, and a stronger one may fool more. Quote a suite's figure instead.")
     if request.suite == BLACK_BOX:
         doubts.append("The model gives no gradients, and attacks without them cannot show that it is robust.")
-    if repeats is not None and repeats.all():
-        doubts.append("Every test image is a copy of a training image, so the figures are too high. Give new ones.")
-    level = "doubtful" if doubts else "poor" if poor else "good"
-    return Verdict(level=level, reasons=[*poor, *doubts, *other_findings(evaluation, trained)])
+    level = "doubtful" if doubts or unfair else "poor" if poor else "good"
+    return Verdict(level=level, reasons=[*poor, *doubts, *unfair, *other_findings(evaluation)], fair_sample=not unfair)
+
+
+def _is_a_whole_patch_attack(request: Request) -> bool:
+    """No suite covers that threat, so the attack stands for one, unless it was cut short."""
+    usual = named_attack("patch")
+    return all(each.area and each.steps >= usual.steps and each.rounds >= usual.rounds for each in request.attacks)
+
+
+def _unfair(images: Split) -> list[str]:
+    if images.repeats is not None and images.repeats.all():
+        return ["Every test image is a copy of a training image, so the figures are too high. Give new ones."]
+    return ["Images of one class alone are no fair test."] * (len(np.unique(images.labels)) == 1)

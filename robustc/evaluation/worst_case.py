@@ -16,12 +16,11 @@ from robustc.attacks.search import Search, Victim, predicted
 from robustc.attacks.threat import Threat
 from robustc.console import progress, say
 from robustc.data.batches import gather, in_order
-from robustc.data.images import Reading
 from robustc.data.splits import Split
 from robustc.evaluation.before_resize import on_stored_photo
-from robustc.evaluation.bookmark import Bookmark, Progress
-from robustc.evaluation.eval_model import EvalModel
+from robustc.evaluation.cache import CacheEntry, Progress
 from robustc.hardware import reseed
+from robustc.models.model import Model
 
 _SAVE_SECONDS = 10
 _NEVER = np.iinfo(np.int32).max
@@ -32,7 +31,7 @@ class Result:
     attack: Attack
     attacked: int  # images that it was run on
     fooled: int
-    standing: int  # of all images, after it
+    robust: int  # how many of all the images are left after it
     seconds: float
     reused: bool = False  # an earlier evaluation had done it
 
@@ -41,17 +40,17 @@ class Evaluation:
     """Each image remembers the stage at which it fell, so an interrupted attack can be replayed to where it stopped."""
 
     def __init__(
-        self, model: EvalModel, images: Split, threat: Threat, seed: int, label: str = "", stored: Reading | None = None
+        self, model: Model, images: Split, threat: Threat, seed: int, label: str = "", before_resize: bool = False
     ) -> None:
-        """With `stored`, the budget applies to each image's original, which is resized by that reading."""
+        """With `before_resize`, the budget applies to each image's original."""
         self.model, self.images, self.threat, self.seed, self.label = model, images, threat, seed, label
-        self.stored = stored
+        self.before_resize = before_resize
         self.results: list[Result] = []
         self.clean_predictions, self.confidences, self.margins = self._classify()
         fell_at, unscreened = np.where(self.correct, _NEVER, -1), np.empty((0, len(images)), np.float32)
         self._progress = Progress(fell_at, self.clean_predictions.copy(), unscreened)
         self._stage = 0
-        self._bookmark: Bookmark | None = None
+        self._entry: CacheEntry | None = None
         self._saved = time.monotonic()
 
     @property
@@ -63,18 +62,18 @@ class Evaluation:
         return self.clean_predictions == self.images.labels
 
     @property
-    def standing(self) -> np.ndarray:
+    def robust(self) -> np.ndarray:
         return self._progress.fell_at >= self._stage
 
     def remember(self) -> None:
         """From now on, keep each attack's progress in the cache, and take up any that is there."""
-        model, threat = self.model, repr((self.threat, self.stored))
+        model, threat = self.model, repr((self.threat, self.before_resize and self.model.preprocessing))
         ours = model.identity, model.device.type, model.batch_size, self.clean_predictions.tolist()
-        self._bookmark = Bookmark.first(*ours, self.images.fingerprint, threat, self.seed)
+        self._entry = CacheEntry.first(*ours, self.images.fingerprint, threat, self.seed)
 
     def run(self, attack: Attack, at_most: int | None = None) -> Result:
         """Attack the survivors or, given `at_most`, that many of those nearest to the decision boundary."""
-        before, rounds = self.standing, attack.rounds_for(self.model.class_count)
+        before, rounds = self.robust, attack.rounds_for(len(self.model.classes))
         chosen, attacked = before.copy(), np.zeros_like(before)
         if at_most is not None:
             chosen[np.argsort(np.where(before, self.margins, np.inf), kind="stable")[at_most:]] = False
@@ -86,14 +85,14 @@ class Evaluation:
             progress(f"{self.label}{attack.name}", int(np.sum(wanted)) * (attack.steps + 1)) as advance,
         ):
             for round_number, each in enumerate(wanted):
-                rows = np.flatnonzero(each & self.standing)
+                rows = np.flatnonzero(each & self.robust)
                 attacked[rows] = True
                 advance((int(each.sum()) - len(rows)) * (attack.steps + 1))
                 if len(rows) and (self.threat.eps or attack.area):
                     self._run_stage(attack, round_number, rows, advance)
                 self._stage += 1
-        standing, seconds = int(self.standing.sum()), self._progress.seconds
-        result = Result(attack, int(attacked.sum()), int(before.sum()) - standing, standing, seconds, reused)
+        left, seconds = int(self.robust.sum()), self._progress.seconds
+        result = Result(attack, int(attacked.sum()), int(before.sum()) - left, left, seconds, reused)
         self.results.append(result)
         return result
 
@@ -105,8 +104,8 @@ class Evaluation:
     def _taking_up(self, attack: Attack, at_most: int | None, rounds: int) -> Iterator[bool]:
         """Gives whether the whole attack had been done before."""
         self._progress.seconds, end = 0, self._stage + rounds
-        self._bookmark = self._bookmark and self._bookmark.then(repr(attack), at_most)
-        if self._bookmark and (earlier := self._bookmark.read()):
+        self._entry = self._entry and self._entry.then(repr(attack), at_most)
+        if self._entry and (earlier := self._entry.read()):
             self._progress = earlier
             if earlier.stages < end:
                 say("Going on with an interrupted evaluation.")
@@ -118,7 +117,7 @@ class Evaluation:
 
     def _run_stage(self, attack: Attack, round_number: int, rows: np.ndarray, advance: Callable[[int], None]) -> None:
         model, state = self.model, self._progress
-        batch_size = 1 if self.stored and not attack.area else model.batch_size  # photos differ in size
+        batch_size = 1 if self.before_resize and not attack.area else model.batch_size  # photos differ in size
         for number, batch in enumerate(np.array_split(rows, math.ceil(len(rows) / batch_size))):
             steps_left = attack.steps + 1
 
@@ -130,7 +129,7 @@ class Evaluation:
             if (self._stage, number) >= (state.stages, state.batches):
                 started = time.perf_counter()
                 reseed(model.device, self.seed, self._stage, number)
-                search = self.search(model.victim, attack, batch, on_step)
+                search = self.search(model, attack, batch, on_step)
                 attack.run(search, round_number)
                 state.predictions[batch] = search.predictions.cpu().numpy()
                 state.fell_at[batch[search.fooled.cpu().numpy()]] = self._stage
@@ -148,8 +147,8 @@ class Evaluation:
         x, labels, _ = gather(self.images, rows, self.model.device)
         if attack.area:
             return Search(victim, Patch(area=attack.area), x, labels, on_step)
-        if self.stored:
-            victim, x = on_stored_photo(victim, self.images.originals[rows.item()], x, self.stored)
+        if self.before_resize:
+            victim, x = on_stored_photo(victim, self.images.originals[rows.item()], x, self.model.preprocessing)
         return Search(victim, self.threat, x, labels, on_step)
 
     @torch.no_grad()
@@ -158,7 +157,7 @@ class Evaluation:
         predictions, confidences, margins = np.empty(count, np.int64), np.empty(count), np.empty(count)
         with progress(f"{self.label}clean", count) as advance:
             for x, _, index in in_order(self.images, self.model.batch_size, self.model.device):
-                logits, rows = self.model.victim.judge(x), index.cpu().numpy()
+                logits, rows = self.model.logits(x), index.cpu().numpy()
                 top = logits.topk(2).values
                 predictions[rows] = predicted(logits).cpu().numpy()
                 confidences[rows] = logits.softmax(1).amax(1).nan_to_num(0).cpu().numpy()
@@ -167,6 +166,6 @@ class Evaluation:
         return predictions, confidences, margins
 
     def _save(self) -> None:
-        if self._bookmark:
-            self._bookmark.write(self._progress)
+        if self._entry:
+            self._entry.write(self._progress)
             self._saved = time.monotonic()

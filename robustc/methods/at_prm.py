@@ -14,7 +14,7 @@ from robustc.attacks.threat import Score
 from robustc.errors import InputError
 from robustc.methods.base import Batch, Nets
 from robustc.methods.pgd_at import PgdAt
-from robustc.models.classifier import Classifier
+from robustc.networks.classifier import Classifier
 from robustc.recipe.method_options import AtPrmOptions
 
 

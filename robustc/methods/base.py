@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from robustc.attacks.threat import Score
 from robustc.losses import cross_entropy
-from robustc.models.build import build
-from robustc.models.classifier import Classifier, Net, Output
+from robustc.networks.build import build
+from robustc.networks.classifier import Classifier, Net, Output
 from robustc.recipe.method_options import MethodOptions
 from robustc.recipe.schema import Train
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from robustc.losses import confidence, contrast, cross_entropy
 from robustc.methods.base import Batch, Loss, Method, Nets
-from robustc.models.classifier import Classifier
+from robustc.networks.classifier import Classifier
 from robustc.recipe.method_options import GacdOptions
 
 

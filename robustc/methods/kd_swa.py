@@ -4,7 +4,7 @@ from torch import Tensor
 
 from robustc.losses import cross_entropy, softened_kl
 from robustc.methods.base import Batch, Loss, Method, Nets
-from robustc.models.classifier import Net
+from robustc.networks.classifier import Net
 from robustc.recipe.method_options import KdSwaOptions
 
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from robustc.losses import cross_entropy, kl
 from robustc.methods.base import Batch, Loss, Nets, peer_of
 from robustc.methods.trades import Trades
-from robustc.models.classifier import Classifier
+from robustc.networks.classifier import Classifier
 from robustc.recipe.method_options import TradesOptions
 
 

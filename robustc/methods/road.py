@@ -11,7 +11,7 @@ from torch import Tensor
 
 from robustc.losses import cross_entropy, kl
 from robustc.methods.base import Batch, Loss, Method, Nets, peer_of
-from robustc.models.classifier import Classifier
+from robustc.networks.classifier import Classifier
 from robustc.recipe.method_options import RoadOptions
 from robustc.recipe.schema import Train
 

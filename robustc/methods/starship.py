@@ -12,7 +12,7 @@ from torch.nn.functional import linear, mse_loss, normalize
 from robustc.attacks.threat import Score, input_gradient
 from robustc.losses import centred_gram, covariance, gram, kl, logits_of, signed_power
 from robustc.methods.base import Batch, Loss, Method, Nets
-from robustc.models.classifier import Classifier
+from robustc.networks.classifier import Classifier
 from robustc.recipe.method_options import StarshipOptions
 
 Statistic = Callable[[Tensor, Tensor], Tensor]

@@ -1,1 +1,1 @@
-"""Networks, and how they are built, stored and frozen."""
+"""The one kind of Model that is evaluated, whoever trained it and however it is stored."""

@@ -1,1 +1,1 @@
-"""From a checked recipe to a run folder: a flat list of stages, and the one loop that runs them."""
+"""The commands that make runs and reports. A recipe becomes a flat list of stages, and one loop runs them."""

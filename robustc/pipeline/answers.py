@@ -14,10 +14,10 @@ from robustc.console import progress
 from robustc.data.batches import in_order
 from robustc.data.splits import Split
 from robustc.errors import RobustcError
-from robustc.evaluation.eval_model import default_batch_size
 from robustc.files import cache_folder, content_key
-from robustc.models.classifier import Classifier, Net, Output
-from robustc.models.store import save_tensors, snapshot
+from robustc.models.model import default_batch_size
+from robustc.networks.classifier import Classifier, Net, Output
+from robustc.networks.store import save_tensors, snapshot
 from robustc.speed.fold import FrozenCopy
 from robustc.train.execution import Execution
 

@@ -12,7 +12,7 @@ from robustc.data.kinds import is_published
 from robustc.errors import InputError
 from robustc.hardware import own_randomness
 from robustc.manifest import Choice
-from robustc.models.network import Network
+from robustc.networks.network import Network
 from robustc.pipeline.probe import Probe
 from robustc.recipe.schema import HUB, NAMED_WEIGHTS, Recipe
 from robustc.train.execution import Execution

@@ -5,8 +5,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from robustc.attacks.threat import threat_for
 from robustc.console import budget, eps_text, say
-from robustc.hardware import own_randomness, pick_device
+from robustc.data.batches import gather
+from robustc.data.gallery import load_gallery
+from robustc.evaluation.diagnostics import worst_found
+from robustc.evaluation.pictures import picture
+from robustc.evaluation.suite import measuring
+from robustc.hardware import own_randomness, pick_device, reseed
+from robustc.models.formats.run import open_student
 from robustc.pipeline.choices import EPOCHS, MINUTES, STEPS, with_values
 from robustc.pipeline.destination import check_holds_runs
 from robustc.pipeline.intake import announce_choices, choices_for
@@ -16,6 +25,7 @@ from robustc.pipeline.run import distill
 from robustc.recipe.load import LoadedRecipe
 from robustc.recipe.overrides import apply_overrides
 from robustc.recipe.schema import OWN_WEIGHTS, TIMM_WEIGHTS
+from robustc.report.frontier import write_frontier
 from robustc.runs import Run
 
 # In whole runs. With each student's evaluation, it all takes under twice as long as one.
@@ -23,7 +33,7 @@ _TRAINING_IN_ALL, _MOST_FOR_ONE = 1.6, 0.5
 _LENGTH = (EPOCHS, MINUTES, STEPS)
 
 
-def train_frontier(loaded: LoadedRecipe, budgets: list[float], folder: Path) -> list[Run]:
+def train_frontier(loaded: LoadedRecipe, budgets: list[float], folder: Path) -> dict[str, Any]:
     """Those that are finished are not trained again."""
     check_holds_runs(folder, "frontier")
     norm = loaded.recipe.threat.norm
@@ -46,7 +56,7 @@ def train_frontier(loaded: LoadedRecipe, budgets: list[float], folder: Path) -> 
             own["attack.warmup"] = 0.0
         recipe = with_values(loaded.recipe, shared | own).model_copy(update={"natural_twin": False})
         distill(replace(loaded, recipe=recipe), run.path, resume=True, dry_run=False)
-    return runs
+    return write_frontier(runs, [*map(_attacked_photo, runs)], folder)
 
 
 def _shared_keys(loaded: LoadedRecipe, whole: Job, share: float) -> dict[str, Any]:
@@ -63,3 +73,13 @@ def _shared_keys(loaded: LoadedRecipe, whole: Job, share: float) -> dict[str, An
     if recipe.teacher and loaded.teacher:  # it would otherwise take each student's budget, in that run's recipe.yaml
         keys["teacher.set"] = apply_overrides(recipe.teacher.set, [("threat.eps", loaded.teacher.recipe.threat.eps)])
     return keys
+
+
+def _attacked_photo(run: Run) -> str:
+    """The first test image, after an attack on this student with all of its budget."""
+    manifest, cpu = run.manifest(), pick_device("cpu")
+    x, labels, _ = gather(load_gallery(run), np.arange(1), cpu)
+    with measuring(cpu):
+        reseed(cpu, 0)
+        student = open_student(run, cpu)
+        return picture(worst_found(student, threat_for(manifest.threat.norm, manifest.threat.eps), x, labels)[0])

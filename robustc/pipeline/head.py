@@ -9,11 +9,11 @@ from robustc.data.splits import Split
 from robustc.errors import InputError
 from robustc.files import cache_folder, file_hash
 from robustc.manifest import TeacherRecord
-from robustc.models.build import build
-from robustc.models.classifier import Classifier, Output
-from robustc.models.network import Network
-from robustc.models.pretrained import Pretrained
-from robustc.models.store import save_student, save_tensors, snapshot
+from robustc.networks.build import build
+from robustc.networks.classifier import Classifier, Output
+from robustc.networks.network import Network
+from robustc.networks.pretrained import Pretrained
+from robustc.networks.store import save_student, save_tensors, snapshot
 from robustc.pipeline.answers import answers_of, seconds_per_answer
 from robustc.pipeline.identity import Identity
 from robustc.pipeline.job import Job

@@ -6,13 +6,14 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from robustc import migrate
 from robustc.errors import InputError
 from robustc.files import content_key
 from robustc.manifest import FORMAT, ModelSpec, TeacherRecord
-from robustc.recipe.essentials import as_run, essentials
+from robustc.recipe.essentials import essentials
 from robustc.recipe.load import read_keys
 from robustc.recipe.overrides import read_overrides
-from robustc.recipe.schema import Recipe
+from robustc.recipe.schema import Recipe, Teacher
 from robustc.runs import Run
 
 
@@ -21,12 +22,13 @@ class Identity:
     settings: dict[str, Any]
     network: ModelSpec
     images: str  # their fingerprint
-    teacher: "Identity | str | None" = None  # the stage that makes it, or the hash of its weights
+    teacher: "Identity | str | None" = None  # the stage that makes it, or the key of its record
     arithmetic: str | None = None  # a cache tells these apart; a resumed run may change it
+    teacher_keys: Teacher | None = None  # of the recipe
 
     @property
     def key(self) -> str:
-        """Names the result in the cache. Teachers cached by earlier releases are found by the same formula."""
+        """Names the result in the cache."""
         teacher = self.teacher.key if isinstance(self.teacher, Identity) else self.teacher
         return content_key([FORMAT, self.settings, self.network.model_dump(), self.images, teacher, self.arithmetic])
 
@@ -37,7 +39,7 @@ class Identity:
             found["data"] = "the images are not those that it was started with"
         if manifest.model.started_from != self.network.started_from:
             found["student.weights"] = "it started from other student.weights"
-        if manifest.teacher and not self._was_taught_by(manifest.teacher):
+        if manifest.teacher and not self._was_taught_by(manifest.teacher, run):
             found["teacher"] = f"it had another teacher, {manifest.teacher.weights}"
         return found
 
@@ -50,10 +52,15 @@ class Identity:
         described = run.recipe_file.exists() and not self.teacher.differences(run)
         return run if same and described else None
 
-    def _was_taught_by(self, record: TeacherRecord) -> bool:
-        if isinstance(self.teacher, Identity):
-            return Path(record.weights).parent.name == self.teacher.key or self.earlier_teacher(record) is not None
-        return self.teacher == record.weights_sha256
+    def _was_taught_by(self, record: TeacherRecord, run: Run) -> bool:
+        if not isinstance(self.teacher, Identity):
+            return self.teacher == record.key
+        if (folder := Run(Path(record.weights).parent)).finished and folder.recipe_file.exists():
+            return self.earlier_teacher(record) is not None
+        # It is a fitted head, or has left the cache. It is made again, so it must be asked for as it was then.
+        then = (stored := stored_recipe(run)) and stored.teacher
+        asked = [each and each.model_dump(include={"adapt", "recipe", "set"}) for each in (then, self.teacher_keys)]
+        return record.model == self.teacher.network and asked[0] == asked[1]
 
 
 def settings_of(recipe: Recipe) -> dict[str, Any]:
@@ -73,6 +80,6 @@ def stored_recipe(run: Run) -> Recipe | None:
     if not run.recipe_file.exists():
         return None
     try:
-        return as_run(Recipe.model_validate(read_keys(run.recipe_file)))
+        return Recipe.model_validate(migrate.recipe(read_keys(run.recipe_file)))
     except ValidationError:
         raise InputError(f"{run.recipe_file} is no longer a valid recipe. Restore it from a copy.") from None

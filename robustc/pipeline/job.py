@@ -19,11 +19,11 @@ from robustc.files import file_hash
 from robustc.hardware import reseed
 from robustc.manifest import FIRST_RULES, RULES, Choice, Manifest, ModelSpec, ThreatRecord
 from robustc.methods.registry import method_class
-from robustc.models.build import build
-from robustc.models.classifier import Classifier, Output
-from robustc.models.hub import weights_file
-from robustc.models.network import Network, at_input_size, open_network
-from robustc.models.pretrained import Pretrained
+from robustc.networks.build import build
+from robustc.networks.classifier import Classifier, Output
+from robustc.networks.hub import weights_file
+from robustc.networks.network import Network, at_input_size, open_network
+from robustc.networks.pretrained import Pretrained
 from robustc.pipeline.choices import EPOCHS, MINUTES, SIZE, STEPS, Choices, choose, first_size, with_values
 from robustc.recipe.load import LoadedRecipe
 from robustc.recipe.method_options import NaturalOptions
@@ -172,8 +172,10 @@ def prepare(
     recipe = with_values(recipe, {key: choice.value for key, choice in chosen.items()})
     if SIZE in chosen and chosen[SIZE].value != student.spec.input_size:
         student = build(at_input_size(student.spec, int(chosen[SIZE].value)))
-    reading = {"fit": recipe.data.fit, "white_level": data.white_level, "levels": recipe.data.light}
-    spec = student.spec.model_copy(update={"started_from": file_hash(weights.path) if weights else None, **reading})
+    about_pixels = {"fit": recipe.data.fit, "white_level": data.white_level, "levels": recipe.data.light}
+    spec = student.spec.model_copy(
+        update={"started_from": file_hash(weights.path) if weights else None, **about_pixels}
+    )
     own_start = recipe.student.weights == OWN_WEIGHTS
     recipe = recipe.model_copy(update={"train": with_suited_rate(recipe.train, student, bool(weights), own_start)})
     own_images = len(data.train) + len(data.other or ())

@@ -13,15 +13,15 @@ from robustc.data.stored import StoredImages
 from robustc.data.views import made_up_views
 from robustc.files import cache_folder, replacing, write_json
 from robustc.hardware import own_randomness, reseed
-from robustc.models.build import build
-from robustc.models.classifier import Output
-from robustc.models.store import save_tensors, snapshot
+from robustc.networks.build import build
+from robustc.networks.classifier import Output
+from robustc.networks.store import save_tensors, snapshot
 from robustc.pipeline.answers import joined, seconds_per_answer
 from robustc.pipeline.head import HeadFitting
 from robustc.pipeline.identity import Identity
 from robustc.pipeline.job import Job
 from robustc.pipeline.stage import Estimate, Stage
-from robustc.pipeline.teacher import GivenTeacher, Teacher, seeing_the_students_pixels
+from robustc.pipeline.teacher import Teacher, seeing_the_students_pixels
 from robustc.train.linear_probe import spread_of
 from robustc.train.outliers import belongs
 
@@ -46,8 +46,6 @@ class Labelling(Stage):
         else:
             self._rows = np.arange(len(self._other or ()))
         settings: dict[str, object] = {"views": self._views, "asked": len(self._rows), "extra": bool(options.extra)}
-        if isinstance(teacher, GivenTeacher):  # its weights alone do not say which output is which class
-            settings["outputs"] = teacher.stored.head_rows
         self.identity = Identity(settings | {"flip": options.flip}, self.spec, job.fingerprint, teacher.identity)
         self.folder = cache_folder("labels") / self.identity.key
         self._pixels_file, self._answers_file = self.folder / "images.pixels", self.folder / "answers.safetensors"

@@ -8,9 +8,9 @@ from robustc.data.seen import after_learning_from, after_runs
 from robustc.errors import InputError, some_of
 from robustc.files import file_hash
 from robustc.manifest import RULES, ModelSpec, TeacherRecord
-from robustc.models.store import load_student
+from robustc.networks.store import load_student
 from robustc.pipeline.choices import FLIP, LIGHT, Choices
-from robustc.pipeline.closing import Evaluating, TwinCopy
+from robustc.pipeline.final_stages import Evaluating, TwinCopy
 from robustc.pipeline.head import HeadFitting
 from robustc.pipeline.intake import parents
 from robustc.pipeline.job import Job, antialiased, network_for, prepare

@@ -12,9 +12,9 @@ from robustc.data.dataset import Dataset
 from robustc.data.splits import Split
 from robustc.errors import some_of
 from robustc.manifest import ModelSpec
-from robustc.models.build import build
-from robustc.models.classifier import levelled, resized
-from robustc.models.network import Network, at_input_size
+from robustc.networks.build import build
+from robustc.networks.classifier import levelled, resized
+from robustc.networks.network import Network, at_input_size
 from robustc.speed.fold import FrozenCopy
 from robustc.train.execution import Execution
 from robustc.train.probes import colours, edges, harmed, right_when_left_out

@@ -7,8 +7,8 @@ import numpy as np
 
 from robustc.data.splits import Split
 from robustc.manifest import ModelSpec, TeacherRecord
-from robustc.models.classifier import Output
-from robustc.models.store import load_teacher
+from robustc.networks.classifier import Output
+from robustc.networks.store import load_teacher
 from robustc.pipeline.answers import answers_of
 from robustc.pipeline.identity import Identity
 from robustc.pipeline.job import Job
@@ -40,13 +40,13 @@ class GivenTeacher:
 
     @property
     def identity(self) -> str:
-        return str(self.stored.weights_sha256)
+        return self.stored.key
 
     def record(self) -> TeacherRecord:
         return self.stored
 
     def answers(self, job: Job, images: Split, rows: np.ndarray | None = None) -> Output:
-        network = [self.identity, self.spec.model_dump(), self.stored.head_rows]
+        network = [self.identity, self.spec.model_dump()]
         return answers_of(lambda: load_teacher(self.stored, job.spec), network, images, rows, job.execution)
 
 

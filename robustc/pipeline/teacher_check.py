@@ -6,10 +6,10 @@ import yaml
 from robustc.attacks.catalog import named_attack
 from robustc.attacks.threat import threat_for
 from robustc.console import say, warn
-from robustc.evaluation.eval_model import EvalModel, from_classifier
 from robustc.evaluation.worst_case import Evaluation
-from robustc.models.classifier import Classifier
-from robustc.models.store import load_teacher
+from robustc.models.model import Model, from_classifier
+from robustc.networks.classifier import Classifier
+from robustc.networks.store import load_teacher
 from robustc.pipeline.head import MOST_HELD_OUT
 from robustc.pipeline.job import Job
 from robustc.pipeline.teacher import GivenTeacher, Teacher
@@ -53,10 +53,10 @@ class TeacherCheck:
         knows_more = options.arch or options.views or recipe.data.unlabelled
         return recipe.attacks_teacher or options.adapt == "harden" or not knows_more
 
-    def _accuracies(self, model: EvalModel, label: str) -> tuple[float, float | None]:
+    def _accuracies(self, model: Model, label: str) -> tuple[float, float | None]:
         recipe = self._job.recipe
         scored = Evaluation(model, self._images, threat_for(recipe.threat.norm, recipe.threat.eps), recipe.seed, label)
-        robust = scored.run(named_attack("pgd-10")).standing / len(self._images) if self._must_be_robust() else None
+        robust = scored.run(named_attack("pgd-10")).robust / len(self._images) if self._must_be_robust() else None
         return float(scored.correct.mean()), robust
 
     def _useless(self) -> str | None:

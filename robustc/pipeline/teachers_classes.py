@@ -8,13 +8,13 @@ import numpy as np
 from robustc.console import warn
 from robustc.data.dataset import Dataset
 from robustc.data.decode import decoded, own_shape
-from robustc.data.images import Reading
 from robustc.data.others import list_others
 from robustc.errors import InputError
 from robustc.files import file_hash
 from robustc.manifest import RULES
-from robustc.models.network import open_network
+from robustc.networks.network import open_network
 from robustc.pipeline.answers import answers_of
+from robustc.preprocessing import Preprocessing
 from robustc.recipe.schema import ONNX, Recipe
 from robustc.train.execution import Execution
 
@@ -30,16 +30,23 @@ def in_the_teachers_classes(recipe: Recipe) -> Dataset:
     if not photos or len(photos) < _FEWEST_PHOTOS:
         raise InputError("This recipe learns from thousands of photos. Say where: --set data.unlabelled=FOLDER")
     size, channels = own_shape(photos)
-    reading = Reading(options.image_size or size, options.channels or channels, options.fit, options.white_level)
+    preprocessing = Preprocessing(
+        options.image_size or size, options.channels or channels, options.fit, options.white_level
+    )
     opened = partial(
-        open_network, teacher.arch, teacher, channels=reading.channels, image_size=reading.size, statistics=([], [])
+        open_network,
+        teacher.arch,
+        teacher,
+        channels=preprocessing.channels,
+        image_size=preprocessing.size,
+        statistics=([], []),
     )
     model, weights, _ = opened(classes=["0", "1"])
     assert weights is not None
     if (count := weights.output_count(model)) < 2:
         raise InputError(f"{teacher.arch} has no classes of its own. Give teacher.arch a classifier.")
     classes = [str(row) for row in range(count)]
-    photos, model = decoded(photos, reading, on_disk=True), opened(classes=classes, frozen=True).model
+    photos, model = decoded(photos, preprocessing, on_disk=True), opened(classes=classes, frozen=True).model
 
     order = np.random.default_rng(options.split_seed).permutation(len(photos))
     held, rest = np.split(order, [2 * min(options.val_size, len(photos) // 10)])

@@ -11,12 +11,12 @@ import numpy as np
 from robustc.console import say, warn
 from robustc.data.gallery import save_gallery
 from robustc.data.splits import Split
-from robustc.evaluation.eval_model import default_batch_size
 from robustc.files import cache_folder, file_hash, write_text
 from robustc.manifest import TeacherRecord
-from robustc.models.build import build
-from robustc.models.classifier import Output
-from robustc.models.store import load_teacher, save_student
+from robustc.models.model import default_batch_size
+from robustc.networks.build import build
+from robustc.networks.classifier import Output
+from robustc.networks.store import load_teacher, save_student
 from robustc.pipeline.identity import Identity, settings_of
 from robustc.pipeline.job import Job, explaining_out_of_memory
 from robustc.pipeline.labelling import Labelling
@@ -55,7 +55,9 @@ class Training(Stage):
     def __post_init__(self) -> None:
         job, teacher = self.job, self.teacher.identity if self.teacher else None
         self.spec, self.method = job.spec, job.recipe.method.name
-        self.identity = Identity(settings_of(job.recipe), job.spec, job.fingerprint, teacher, job.execution.label)
+        self.identity = Identity(
+            settings_of(job.recipe), job.spec, job.fingerprint, teacher, job.execution.label, job.recipe.teacher
+        )
         self.folder: Path = cache_folder("teachers") / self.identity.key
 
     @property

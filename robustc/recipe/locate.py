@@ -9,6 +9,12 @@ from robustc.errors import InputError, near_match
 from robustc.recipe.robust_weights import ROBUST, robust_weights
 from robustc.recipe.schema import HUB, IMAGENET100_AT, NAMED_SOURCES, NAMED_WEIGHTS, named_source
 
+Location = str | os.PathLike[str]
+
+
+def is_location(value: object) -> bool:
+    return isinstance(value, str | os.PathLike)
+
 
 def shipped_recipes() -> dict[str, Path]:
     root = Path(str(files("robustc_recipes")))

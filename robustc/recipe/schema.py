@@ -33,10 +33,10 @@ from robustc.recipe.values import (
     one_of,
     parse_number,
 )
+from robustc.suites import SUITES
 
 NAMED_SOURCES = ("sample", "cifar10", "cifar100", "fashion-mnist", "imagenet100")
 FITS = ("crop", "pad", "squash")
-SUITES = ("quick", "screened", "standard", "full")
 MAX_IMAGE_SIZE = 1024
 MAX_PARAMETERS = 10**9
 IMAGENET100_AT = "imagenet100:"  # followed by the folder of a copy of ImageNet

@@ -1,12 +1,12 @@
 """The kinds of value in a recipe, read as people type them."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
-from robustc.errors import near_match
+from robustc.errors import InputError, near_match
 
 
 class Strict(BaseModel):
@@ -50,3 +50,10 @@ Weight = Annotated[Number, Field(ge=0)]
 Share = Annotated[Number, Field(ge=0, le=1)]
 Count = Annotated[int, BeforeValidator(parse_number), Field(ge=1, le=10**9)]
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
+
+
+def choice(flag: str, value: str, known: Sequence[str]) -> str:
+    try:
+        return canonical(value, known)
+    except ValueError as error:
+        raise InputError(f"{flag}: {error}") from None

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from robustc.console import warn
 from robustc.errors import first_line
-from robustc.models.classifier import Classifier, Output
+from robustc.networks.classifier import Classifier, Output
 from robustc.speed.fixed_conv import fix_convolutions
 
 _PASSES_THAT_REPAY_PACKING = 5

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from robustc.models.classifier import Net, Output
+from robustc.networks.classifier import Net, Output
 
 _PEAK = 256.0  # of each image's gradient as it enters the network; it may then grow 256 times, or shrink a billion
 _SMALLEST_PEAK = 1e-30  # keeps the scale finite in fp32

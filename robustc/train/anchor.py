@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import mse_loss
 
-from robustc.models.classifier import Classifier, Net
+from robustc.networks.classifier import Classifier, Net
 from robustc.speed.fold import FrozenCopy
 from robustc.train.execution import Execution
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.optim.swa_utils import get_ema_multi_avg_fn, update_bn
 
-from robustc.models.classifier import Classifier
+from robustc.networks.classifier import Classifier
 from robustc.recipe.schema import Train
 from robustc.train.distributed import ProcessGroup
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from robustc.console import warn
 from robustc.errors import InputError
-from robustc.models.store import save_tensors, snapshot
+from robustc.networks.store import save_tensors, snapshot
 from robustc.runs import Run
 
 _NEWEST, _PREVIOUS = "last.safetensors", "previous.safetensors"

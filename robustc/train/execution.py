@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from robustc.hardware import describe, fastest_dtype, pick_device
-from robustc.models.classifier import Classifier, Net, Output
+from robustc.networks.classifier import Classifier, Net, Output
 from robustc.recipe.schema import Train
 from robustc.speed.fold import run_in
 from robustc.speed.fp16 import with_scaled_gradients

@@ -14,9 +14,9 @@ from robustc.data.dataset import Dataset
 from robustc.errors import RobustcError
 from robustc.files import write_text
 from robustc.hardware import reseed, wait_for
-from robustc.models.build import build
-from robustc.models.classifier import Classifier
-from robustc.models.store import snapshot
+from robustc.networks.build import build
+from robustc.networks.classifier import Classifier
+from robustc.networks.store import snapshot
 from robustc.runs import Run
 from robustc.train import board
 from robustc.train.average import WeightAverage

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from robustc.methods.base import Method
-from robustc.models.classifier import Classifier
+from robustc.networks.classifier import Classifier
 from robustc.recipe.schema import Train
 from robustc.train import muon
 from robustc.train.execution import Execution

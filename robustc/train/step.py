@@ -16,7 +16,7 @@ from robustc.losses import logits_of
 from robustc.methods.base import Batch, Loss, Method, Nets
 from robustc.methods.registry import METHODS, method_class
 from robustc.methods.regularisers import grad_align, igdm
-from robustc.models.classifier import Classifier, Net, Output, evaluating, resized
+from robustc.networks.classifier import Classifier, Net, Output, evaluating, resized
 from robustc.norms import norm_of
 from robustc.recipe.schema import Recipe, Train
 from robustc.speed.capture import Graph

@@ -16,8 +16,8 @@ from robustc.attacks.fab import step_to_plane
 from robustc.attacks.goals import log_odds_against
 from robustc.attacks.search import Search, Victim
 from robustc.attacks.threat import threat_for
-from robustc.evaluation.eval_model import quick_logits
 from robustc.evaluation.suite import measuring
+from robustc.models.model import quick_logits
 
 SHORT = [kind if kind.endswith("fgsm") else f"{kind}-12" for kind in KINDS if kind != "patch"]  # it has no budget
 
@@ -25,7 +25,7 @@ SHORT = [kind if kind.endswith("fgsm") else f"{kind}-12" for kind in KINDS if ki
 def attacked(name, model, threat, x, labels, classes=10, **victim):
     torch.manual_seed(0)
     attack, fooled, examples = named_attack(name), torch.zeros(len(x), dtype=torch.bool), x.clone()
-    victim = Victim(**dict.fromkeys(("judge", "guide", "query", "source"), model) | victim)
+    victim = Victim(**dict.fromkeys(("logits", "gradients", "query", "source"), model) | victim)
     for round_number in range(attack.rounds_for(classes)):
         rows = (~fooled).nonzero()[:, 0]
         if len(rows):
@@ -91,7 +91,7 @@ def test_fooling_the_stand_in_does_not_count(name):
         x[labels == 0],
         labels[labels == 0],
         2,
-        judge=lambda x: always_right.repeat(len(x), 1),
+        logits=lambda x: always_right.repeat(len(x), 1),
     )
     assert not fooled.any()
 
@@ -106,7 +106,7 @@ def test_a_transfer_attack_asks_the_victim_once_and_takes_no_gradient_from_it():
         x,
         labels,
         2,
-        guide=None,
+        gradients=None,
         query=lambda x: asked.append(1) or model(x),
     )
     assert fooled.all() and len(asked) == 1
@@ -156,7 +156,7 @@ def test_each_attack_is_as_strong_as_autoattacks(train_once, name, norm, eps):
     reference.apgd_targeted.n_target_classes = reference.fab.n_target_classes = 2
     reference.square.n_queries = 400
     theirs = int((reference.run_standard_evaluation(x, labels)[1] != labels).sum())
-    ours = int(attacked(name, quick_logits(model), threat_for(norm, eps), x, labels, judge=model)[0].sum())
+    ours = int(attacked(name, quick_logits(model), threat_for(norm, eps), x, labels, logits=model)[0].sum())
     assert theirs >= 5
     assert ours >= theirs - (4 if "square" in name else 1)
 
@@ -173,7 +173,7 @@ def test_fooled_images_leave_even_a_small_batch_of_photos(count, fooled, left):
 
 
 def test_attack_names():
-    assert [(a.name, a.steps, a.rounds) for a in map(named_attack, ["PGD20", "pgd-50x5", "APGD_T", "fab"])] == [
+    assert [(a.name, a.steps, a.rounds) for a in map(named_attack, ["PGD20", "pgd-50x5", "APGD_T", "fab-t"])] == [
         ("pgd-20", 20, 1),
         ("pgd-50x5", 50, 5),
         ("apgd-t", 100, 9),
@@ -193,5 +193,5 @@ def test_the_search_may_round_to_tf32_and_the_judge_never_does(name):
         return lambda x: [rounded[role].add(torch.backends.cudnn.allow_tf32), model(x)][1]
 
     with measuring(torch.device("cpu")):
-        attacked(name, noting("search"), threat_for("linf", 0.05), x, labels, classes=2, judge=noting("judge"))
+        attacked(name, noting("search"), threat_for("linf", 0.05), x, labels, classes=2, logits=noting("judge"))
     assert rounded == {"search": {True}, "judge": {False}}

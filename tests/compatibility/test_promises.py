@@ -17,8 +17,6 @@ import robustc
 from helpers import TINY, cli, cli_json, refused, sample_pixels, sets, write_scenes
 from robustc import plugin
 from robustc.cli.main import app
-from robustc.evaluation.export_table import ExportTable
-from robustc.evaluation.report import Report
 from robustc.manifest import Manifest
 from robustc.recipe.essentials import as_run, essentials
 from robustc.recipe.load import check_keys
@@ -26,6 +24,8 @@ from robustc.recipe.locate import shipped_recipes
 from robustc.recipe.method_options import METHOD_OPTIONS
 from robustc.recipe.problems import sections
 from robustc.recipe.schema import Recipe
+from robustc.report.export_table import ExportTable
+from robustc.report.records import Report
 from robustc.runs import open_run
 from robustc.train.loop import Trainer
 from robustc_export.targets.engine_file import EngineFile

@@ -8,7 +8,8 @@ import pytest
 from PIL import Image, ImageCms
 
 from helpers import TINY, cli_json, load_images, scene, sets, write_scenes
-from robustc.data.images import Reading, fitted, read_pixels
+from robustc.data.images import fitted, read_pixels
+from robustc.preprocessing import Preprocessing
 
 SQUARE = (32, 32)
 
@@ -30,7 +31,7 @@ def write_png_of_16_bit_colour(samples, path):
 
 def test_a_phones_heic():
     pillow_heif.from_pillow(scene(0, (64, 64))).save("photo.heic", quality=95, chroma=444)
-    assert distance(read_pixels(Path("photo.heic"), Reading(64, 3)), scene(0, (64, 64))) < 4
+    assert distance(read_pixels(Path("photo.heic"), Preprocessing(64, 3)), scene(0, (64, 64))) < 4
 
 
 @pytest.mark.parametrize(
@@ -64,15 +65,15 @@ def test_a_colour_profile_is_applied_except_for_runs_from_before_it_was():
     profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
     swapped = profile.replace(b"rXYZ", b"____").replace(b"bXYZ", b"rXYZ").replace(b"____", b"bXYZ")
     Image.new("RGB", SQUARE, (200, 0, 0)).save("red.png", icc_profile=swapped)
-    assert distance(read_pixels(Path("red.png"), Reading(8, 3)), (0, 0, 200)) < 1
-    assert distance(read_pixels(Path("red.png"), Reading(8, 3, profiles=False)), (200, 0, 0)) == 0
+    assert distance(read_pixels(Path("red.png"), Preprocessing(8, 3)), (0, 0, 200)) < 1
+    assert distance(read_pixels(Path("red.png"), Preprocessing(8, 3, profiles=False)), (200, 0, 0)) == 0
 
 
 @pytest.mark.parametrize(("fit", "marked", "black"), [("crop", 0, 0), ("pad", 16, 768), ("squash", 64, 0)])
 def test_only_cropping_loses_a_mark_at_the_edge_of_a_wide_photo(fit, marked, black):
     image = Image.new("L", (256, 64), 100)
     image.paste(255, (0, 0, 16, 64))
-    pixels = fitted(image, Reading(32, 1, fit))
+    pixels = fitted(image, Preprocessing(32, 1, fit))
     assert ((pixels > 200).sum(), (pixels == 0).sum()) == (marked, black)
 
 
@@ -84,7 +85,7 @@ def test_the_fit_travels_to_predict_and_to_an_exported_file(tmp_path):
     wide = scene(99, (64, 16))
     wide.save("wide.png")
     for fit in ("pad", "crop"):
-        Image.fromarray(fitted(wide, Reading(16, 3, fit))).save(f"{fit}.png")
+        Image.fromarray(fitted(wide, Preprocessing(16, 3, fit))).save(f"{fit}.png")
     files = "wide.png", "pad.png", "crop.png"
     for model in ("run", next(Path("run").rglob("*.onnx"))):
         whole, padded, cropped = (row["confidence"] for row in cli_json("predict", model, *files))

@@ -16,7 +16,8 @@ import robustc.data.sample
 from helpers import load_images, write_images
 from robustc import InputError
 from robustc.data import decode
-from robustc.data.images import Reading, read_pixels
+from robustc.data.images import read_pixels
+from robustc.preprocessing import Preprocessing
 
 
 def distinct(split):
@@ -104,7 +105,7 @@ def test_a_sideways_photo_is_seen_upright():
     upright.save("upright.png")
     upright.transpose(Image.Transpose.ROTATE_90).save("sideways.png", exif=exif)
     np.testing.assert_array_equal(
-        *(read_pixels(Path(name), Reading(16, 3)) for name in ("sideways.png", "upright.png"))
+        *(read_pixels(Path(name), Preprocessing(16, 3)) for name in ("sideways.png", "upright.png"))
     )
 
 
@@ -120,7 +121,7 @@ def test_a_sideways_photo_is_seen_upright():
 )
 def test_colour_modes(image, name, value):
     image.save(name)
-    assert np.unique(read_pixels(Path(name), Reading(8, 3))).tolist() == [value]
+    assert np.unique(read_pixels(Path(name), Preprocessing(8, 3))).tolist() == [value]
 
 
 def arrays(**changes):

@@ -78,13 +78,13 @@ def test_a_patch_stays_within_its_square_and_a_corruption_is_the_same_for_every_
 
 
 def test_abandoned_work_stops_within_a_step(demo, monkeypatch):
-    settings, calls, victim = replace(demo.usual_settings(), steps=200), [], demo.models[0].network.victim
+    settings, calls, victim = replace(demo.usual_settings(), steps=200), [], demo.models[0].network
 
-    def guide(x, real=victim.guide):
+    def gradients(x, real=victim.gradients):
         calls.append(settings.abandoned.set())
         return real(x)
 
-    monkeypatch.setitem(vars(victim), "guide", guide)
+    monkeypatch.setitem(vars(victim), "gradients", gradients)
     with pytest.raises(AbandonedError):
         demo.budget_curves(demo.gallery.images[0], settings)
     assert len(calls) == 1

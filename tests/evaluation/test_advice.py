@@ -1,22 +1,22 @@
 """The trivial accuracy and the teacher's row, on a model whose robustness is known exactly."""
 
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 
-from helpers import eval_model_of
+from helpers import model_of
+from robustc.data.eval_set import EvalSet
 from robustc.data.splits import Split
-from robustc.evaluation.measure import build_report
-from robustc.evaluation.report import Size
+from robustc.evaluation.evaluate import evaluate
 from robustc.evaluation.request import read_request
 from robustc.evaluation.suite import figures, run_suite
-from robustc.evaluation.summary import opening
 from robustc.evaluation.teacher import measure_teacher
 from robustc.evaluation.trivial import advise
 from robustc.manifest import ThreatRecord
+from robustc.report.records import Size
+from robustc.report.summary import opening
 
 REQUEST = read_request(ThreatRecord(norm="linf", eps=8 / 255), "quick")
 VIT_B_MACS = 17_600_000_000
@@ -35,7 +35,7 @@ def flat_images(distances):
 
 
 def evaluated(images):
-    return run_suite(eval_model_of(brighter_than_grey, 2), images, REQUEST)
+    return run_suite(model_of(brighter_than_grey, 2), images, REQUEST)
 
 
 @pytest.mark.parametrize(
@@ -59,9 +59,8 @@ def test_a_model_no_better_than_guessing_is_told_the_budget_at_which_it_is(dista
 @pytest.mark.parametrize(("robust", "doubted"), [(60, False), (61, True), (69, True), (70, False)])
 def test_the_opening_says_when_a_lead_over_guessing_is_within_the_interval(robust, doubted):
     """Guessing gets 60 of 100. Wilson's interval starts at 59.4% for 69, and at 60.4% for 70."""
-    evaluation = evaluated(flat_images([20] * robust + [1] * (100 - robust)))
-    card = SimpleNamespace(name="grey", method="none", classes=["dark", "bright"], weights_sha256=None)
-    report = build_report(evaluation, REQUEST, card, "grey", "flat", evaluation.images)
+    images = EvalSet("sample", flat_images([20] * robust + [1] * (100 - robust)))
+    report = evaluate(model_of(brighter_than_grey, 2), images, REQUEST)
     assert ("may be chance" in " ".join(opening(report))) == doubted
 
 
@@ -79,7 +78,7 @@ def test_a_teacher_as_slow_as_a_vit_b_costs_under_200_passes_whether_or_not_it_i
         return brighter_than_grey(x)
 
     size = Size(arch="vit", width=1, parameters=1, macs=VIT_B_MACS)
-    teacher = replace(eval_model_of(counted, 2, batch_size=8), size=size)
+    teacher = replace(model_of(counted, 2, batch_size=8), size=size)
     student = evaluated(flat_images([distance] * 60 + [-5] * 10 + [distance] * 230))
     row = measure_teacher(teacher, student, REQUEST, same=False)
     assert sum(passes) < (130 if ordinary else 200)

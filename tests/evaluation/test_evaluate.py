@@ -14,7 +14,7 @@ from helpers import (
     TINY,
     cli,
     cli_json,
-    eval_model_of,
+    model_of,
     refused,
     sample_pixels,
     sample_test,
@@ -22,16 +22,17 @@ from helpers import (
     write_sample_npz,
 )
 from robustc.attacks import catalog
-from robustc.attacks.catalog import SUITES, Attack
+from robustc.attacks.catalog import Attack
 from robustc.data.public import read_public
 from robustc.data.splits import Split
-from robustc.evaluation import plots
 from robustc.evaluation.pictures import smoothgrad
 from robustc.evaluation.request import read_request
 from robustc.evaluation.suite import figures, run_suite
 from robustc.manifest import FIRST_RULES, ThreatRecord
 from robustc.pipeline import intake
 from robustc.recipe import schema
+from robustc.report import plots
+from robustc.suites import SUITES
 
 pytestmark = pytest.mark.slow
 
@@ -98,7 +99,7 @@ def test_any_class_count_works_and_the_report_says_what_ran(classes, norm, short
 
     split = Split(images, model(torch.from_numpy(images) / 255).argmax(1).numpy())
     request = read_request(ThreatRecord(norm=norm, eps=0.02 if norm == "linf" else 0.13), "full")
-    report = figures(run_suite(eval_model_of(model, classes), split, request), request).model_dump()
+    report = figures(run_suite(model_of(model, classes), split, request), request).model_dump()
     assert list(report["attacks"]) == ["apgd-ce", "apgd-t", "fab-t", "square"]
     assert 0 < report["robust"] < report["clean"] == 100
     targeted = report["attack_details"][1]
@@ -240,7 +241,7 @@ def test_class_names_stay_text(count):
 
 def test_smoothgrad_of_a_linear_model_is_its_weights():
     weight = torch.randn(2, 3, 4, 4)
-    saliency = smoothgrad(eval_model_of(lambda x: x.flatten(1) @ weight.flatten(1).T, 2), torch.rand(3, 4, 4), 1)
+    saliency = smoothgrad(model_of(lambda x: x.flatten(1) @ weight.flatten(1).T, 2), torch.rand(3, 4, 4), 1)
     torch.testing.assert_close(saliency, weight[1].abs().sum(0))
 
 

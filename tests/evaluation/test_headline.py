@@ -8,10 +8,10 @@ import pytest
 
 import robustc
 from helpers import cli, refused
-from robustc.attacks.catalog import SUITES
-from robustc.evaluation.report import Report, ScoredData
-from robustc.evaluation.save import why_not_headline
+from robustc.report.headline import why_not_headline
+from robustc.report.records import Report, ScoredData
 from robustc.runs import Run, numbered_runs, open_run
+from robustc.suites import SUITES
 
 STORED = Run(Path(__file__).parents[1] / "compatibility/format1/finished")
 FOREIGN = ['{"name": "my-site", "icons": []}', "[1, 2]", '{"format": "2.0"}', "// not JSON"]
@@ -63,7 +63,7 @@ def test_a_quick_look_gets_its_own_page_and_leaves_the_headline_unless_told(run)
 
 
 def test_an_older_report_gets_its_trivial_accuracy_and_a_damaged_one_is_named(run):
-    assert "trivial" not in run.report() and Report.read(run.report_file).trivial == 10
+    assert "trivial" not in run.report_file.read_text() and Report.read(run.report_file).trivial == 10
     run.report_file.write_text(json.dumps(run.report() | {"robust": "high"}))
     assert "report.json is damaged: 'robust'" in refused("compare", run.path)
 

@@ -14,8 +14,8 @@ from robustc.attacks.light import LIGHTS, in_light
 from robustc.attacks.threat import input_gradient
 from robustc.data.augment import relit
 from robustc.data.batches import Images, as_pixels
-from robustc.models.classifier import levelled
-from robustc.models.onnx_graph import TorchGraph
+from robustc.networks.classifier import levelled
+from robustc.networks.onnx_graph import TorchGraph
 from robustc.train.execution import Execution
 from robustc.train.step import Learner
 from robustc_export.int8 import quantise

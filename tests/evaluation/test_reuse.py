@@ -9,10 +9,10 @@ import torch
 
 import robustc
 from fresh import forgetting_earlier_attacks
-from helpers import eval_model_of
+from helpers import model_of
 from robustc.attacks.catalog import Attack
 from robustc.data.splits import Split
-from robustc.evaluation import bookmark
+from robustc.evaluation import cache
 from robustc.evaluation.request import read_request
 from robustc.evaluation.suite import run_suite
 from robustc.manifest import ThreatRecord
@@ -25,7 +25,7 @@ def wavy(x):
     return (3 * x.reshape(len(x), -1)).cos() @ WEIGHT
 
 
-MODEL, IMAGES = eval_model_of(wavy, 5), Split(PIXELS, wavy(torch.from_numpy(PIXELS) / 255).argmax(1).numpy())
+MODEL, IMAGES = model_of(wavy, 5), Split(PIXELS, wavy(torch.from_numpy(PIXELS) / 255).argmax(1).numpy())
 
 
 @pytest.fixture
@@ -75,7 +75,7 @@ def test_any_change_is_measured_anew(made, monkeypatch, tmp_path):
     for file in (tmp_path / "cache/evaluations").iterdir():
         file.write_bytes(file.read_bytes()[:200])
     assert is_attacked()
-    monkeypatch.setattr(bookmark, "_attack_code", lambda: ["mended"])
+    monkeypatch.setattr(cache, "_attack_code", lambda: ["mended"])
     assert is_attacked()
 
 

@@ -5,21 +5,21 @@ import pytest
 import torch
 
 import robustc
-from helpers import eval_model_of, sample_test
-from robustc.evaluation.eval_model import quick_logits
+from helpers import model_of, sample_test
 from robustc.evaluation.request import read_request
 from robustc.evaluation.suite import figures, run_suite
 from robustc.evaluation.verdict import verdict_on
 from robustc.manifest import ThreatRecord
+from robustc.models.model import quick_logits
 
 pytestmark = pytest.mark.slow
 TRAINED = ThreatRecord(norm="linf", eps=0.1)
 
 
-def measured(logits, images=None, guide=None, **asked):
+def measured(logits, images=None, gradients=None, **asked):
     request = read_request(TRAINED, **{"suite": "quick"} | asked)
-    evaluation = run_suite(eval_model_of(logits, 10, guide), images or sample_test(100), request)
-    return figures(evaluation, request).model_dump(), " ".join(verdict_on(evaluation, request, TRAINED, []).reasons)
+    evaluation = run_suite(model_of(logits, 10, gradients, threat=TRAINED), images or sample_test(100), request)
+    return figures(evaluation, request).model_dump(), " ".join(verdict_on(evaluation, request, []).reasons)
 
 
 @pytest.fixture(scope="module")
@@ -39,13 +39,13 @@ def test_rounding_the_input_hides_gradients_but_does_not_pass_for_robustness(nat
 
 def test_gradients_that_point_the_wrong_way_are_caught(train_once):
     model = quick_logits(robustc.load(train_once("starship")))
-    assert "huge budget" in measured(model, guide=lambda x: model(2 * x.detach() - x))[1]
+    assert "huge budget" in measured(model, gradients=lambda x: model(2 * x.detach() - x))[1]
 
 
 def test_gradients_that_point_nowhere_are_caught(train_once):
     model = quick_logits(robustc.load(train_once("starship")))
     signs = torch.randn(sample_test(1).images.shape[1:3], generator=torch.Generator().manual_seed(0)).sign()
-    assert "black-box attack" in measured(model, guide=lambda x: model(x.detach() + signs * (x - x.detach())))[1]
+    assert "black-box attack" in measured(model, gradients=lambda x: model(x.detach() + signs * (x - x.detach())))[1]
 
 
 def test_a_one_step_attack_beating_iterative_ones_is_caught(train_once):
@@ -56,7 +56,7 @@ def test_a_one_step_attack_beating_iterative_ones_is_caught(train_once):
         at_clean = torch.cdist(x.detach().flatten(1), clean, p=torch.inf).amin(1).view(-1, 1, 1, 1) == 0
         return model(torch.where(at_clean, x, x.detach()))
 
-    assert "one-step attack fgsm" in measured(model, images, guide=honest_only_at_the_clean_images)[1]
+    assert "one-step attack fgsm" in measured(model, images, gradients=honest_only_at_the_clean_images)[1]
 
 
 def test_a_model_that_always_says_one_class_is_caught():

@@ -14,7 +14,7 @@ from PIL import Image, ImageOps
 
 import robustc
 from helpers import cli, cli_json, modules_imported_by, refused, sample_pixels, sample_test, write_sample_npz
-from robustc.models.onnx_operators import OPERATORS
+from robustc.networks.onnx_operators import OPERATORS
 from robustc_export import exporter, recovery
 from robustc_export.targets.onnx import CUDA, OnnxRuntime
 
@@ -121,10 +121,14 @@ def test_a_naturally_trained_int8_file_scores_near_zero(natural_run):
 def test_a_file_with_no_gradients_says_that_it_met_only_black_box_attacks(exported_copy, monkeypatch):
     monkeypatch.delitem(OPERATORS, "Relu")
     at_home = robustc.evaluate(exported_copy / "export/student.onnx", suite="quick", limit=30)
-    assert at_home["gradients"] == "the fp32 student" and "pgd-20" in at_home["attacks"]
+    assert at_home["gradients"].startswith("the fp32 student") and "pgd-20" in at_home["attacks"]
     shutil.copy(exported_copy / "export/student.onnx", "alone.onnx")
     alone = robustc.evaluate("alone.onnx", suite="quick", limit=30)
-    assert (alone["suite"], list(alone["attacks"]), alone["gradients"]) == ("black-box", ["square-1000"], None)
+    assert (alone["suite"], list(alone["attacks"]), alone["gradients"]) == (
+        "black-box",
+        ["transfer-mim", "square-1000"],
+        None,
+    )
     assert any("Only black-box attacks" in warning and "Relu" in warning for warning in alone["warnings"])
     assert alone["robust"] < alone["clean"]
     robustc.evaluate(exported_copy / "export/student.onnx", attacks="fgsm", limit=4)

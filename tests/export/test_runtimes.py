@@ -16,7 +16,7 @@ from PIL import Image
 
 import robustc
 from helpers import CPU, cli, cli_json, modules_imported_by, network, refused, sample_pixels, sample_test
-from robustc.models.onnx_graph import TorchGraph
+from robustc.networks.onnx_graph import TorchGraph
 from robustc_export import exporter, recovery
 from robustc_export.int8 import quantise
 from robustc_export.targets import TARGETS

@@ -10,9 +10,9 @@ import robustc
 from helpers import CPU, network, sample_pixels
 from robustc.attacks.threat import input_gradient, threat_for
 from robustc.data.public import read_public
-from robustc.evaluation.eval_model import from_classifier
 from robustc.losses import kl
-from robustc.models.onnx_graph import TorchGraph
+from robustc.models.model import from_classifier
+from robustc.networks.onnx_graph import TorchGraph
 from robustc.speed.fixed_conv import FixedConv2d
 from robustc_export import recovery
 from robustc_export.int8 import quantise

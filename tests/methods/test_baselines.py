@@ -12,7 +12,7 @@ from robustc.attacks.threat import threat_for
 from robustc.methods.base import Batch, Nets
 from robustc.methods.registry import METHODS
 from robustc.methods.regularisers import grad_align, igdm
-from robustc.models.classifier import Output
+from robustc.networks.classifier import Output
 from robustc.recipe.method_options import METHOD_OPTIONS
 
 IMAGES, CLASSES, PIXELS = 9, 5, 6

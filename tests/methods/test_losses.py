@@ -10,7 +10,7 @@ import oracles
 from helpers import network
 from robustc.methods.base import Batch, Nets
 from robustc.methods.registry import METHODS
-from robustc.models.classifier import Output
+from robustc.networks.classifier import Output
 from robustc.recipe.method_options import METHOD_OPTIONS
 
 IMAGES, CLASSES, FEATURES, TEACHER_FEATURES = 7, 4, 5, 3

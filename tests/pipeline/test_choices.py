@@ -13,7 +13,7 @@ from PIL import Image
 
 import robustc
 from helpers import TINY, assert_same_run, cli, network, refused, scene, sets, stop_after, write_scenes
-from robustc.models.store import snapshot
+from robustc.networks.store import snapshot
 from robustc.pipeline import choices
 from robustc.pipeline.job import prepare
 from robustc.pipeline.probe import Probe

@@ -7,9 +7,9 @@ import pytest
 
 import robustc
 from helpers import TINY, cli, cli_json, refused, sets, stop_after
-from robustc.evaluation.frontier import recommend
 from robustc.recipe.budgets import read_budgets
 from robustc.recipe.schema import Threat
+from robustc.report.frontier import recommend
 from robustc.runs import open_run
 
 

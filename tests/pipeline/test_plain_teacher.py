@@ -14,8 +14,8 @@ from helpers import TINY, assert_same_run, cli, network, refused, sets, stop_aft
 from robustc.data.batches import Images, as_pixels
 from robustc.data.public import read_public
 from robustc.data.splits import Split
-from robustc.models.classifier import Output
-from robustc.models.store import load_teacher
+from robustc.networks.classifier import Output
+from robustc.networks.store import load_teacher
 from robustc.pipeline import answers
 from robustc.pipeline.plan import stages, student_stage
 from robustc.recipe.load import load_recipe

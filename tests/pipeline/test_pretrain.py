@@ -12,7 +12,7 @@ import robustc
 from helpers import refused, sets, write_scenes
 from robustc.attacks.pgd import pgd
 from robustc.attacks.threat import threat_for
-from robustc.models.network import open_network
+from robustc.networks.network import open_network
 from robustc.pipeline.job import prepare
 from robustc.recipe.load import load_recipe
 from robustc.recipe.schema import Shape

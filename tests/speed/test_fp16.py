@@ -9,7 +9,7 @@ from torch.nn.functional import cosine_similarity
 from helpers import CPU, EVERY_OPTION, TINY, assert_same_run, learner, network, stop_after, take_steps
 from robustc import distill
 from robustc.attacks.threat import input_gradient
-from robustc.models.classifier import Output
+from robustc.networks.classifier import Output
 from robustc.runs import Run
 from robustc.speed.fold import FrozenCopy
 from robustc.speed.fp16 import with_scaled_gradients

@@ -11,8 +11,8 @@ from torch.nn.functional import conv2d, cosine_similarity
 
 from helpers import network
 from robustc.attacks.threat import input_gradient
-from robustc.evaluation.eval_model import quick_logits
-from robustc.models.classifier import Classifier, PooledHead
+from robustc.models.model import quick_logits
+from robustc.networks.classifier import Classifier, PooledHead
 from robustc.speed.fixed_conv import FixedConv2d, fix_convolutions
 from robustc.speed.fold import FrozenCopy
 from robustc.speed.strided_depthwise import speed_up_strided_depthwise

@@ -5,7 +5,7 @@ import timm
 import torch
 
 from helpers import CPU, LABELS, TINY, assert_same_run, cli, learner, network, sets, stop_after, take_steps
-from robustc.models.classifier import Classifier
+from robustc.networks.classifier import Classifier
 from robustc.runs import open_run
 from robustc.train.anchor import Anchor
 from robustc.train.execution import Execution

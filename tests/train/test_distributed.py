@@ -23,15 +23,15 @@ import os, sys
 from pathlib import Path
 import safetensors.torch
 from robustc.cli.main import main
-from robustc.models.store import snapshot
-from robustc.pipeline import closing
+from robustc.networks.store import snapshot
+from robustc.pipeline import final_stages
 from robustc.train import loop
 
 rank, fit, written = os.environ["RANK"], loop.Trainer.fit, []
 Path(f"pid-{rank}").write_text(str(os.getpid()))
 sys.addaudithook(lambda event, args: written.append(str(args[1])) if event == "os.rename" else None)
 if os.environ.get("NO_REPORT"):
-    closing.evaluate_new_run = lambda run, *_: run.report_file.write_text("{}")
+    final_stages.evaluate_new_run = lambda run, *_: run.report_file.write_text("{}")
 
 def watched(trainer, run, label):
     fit(trainer, run, label)

@@ -11,7 +11,7 @@ from torch.nn.functional import cross_entropy
 import robustc
 from helpers import CPU, EVERY_OPTION, LABELS, TINY, learner, network, take_steps
 from robustc.data.batches import Images
-from robustc.models.classifier import Classifier
+from robustc.networks.classifier import Classifier
 from robustc.recipe.schema import Train
 from robustc.train import loop
 from robustc.train.average import WeightAverage

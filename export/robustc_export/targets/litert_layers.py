@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import torch
 
-from robustc.models.onnx_graph import TorchGraph
+from robustc.networks.onnx_graph import TorchGraph
 from robustc_export.description import INPUT
 
 CONV, DEPTHWISE, DENSE = WEIGHTED = "CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"

@@ -1,7 +1,6 @@
 """ONNX files, run by ONNX Runtime."""
 
 import io
-import os
 from collections.abc import Collection
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -10,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from robustc.console import warn
-from robustc.cores import usable_cores
 from robustc.errors import InputError, first_line
 from robustc.files import write_bytes
+from robustc.onnx_runtime import CPU, CUDA, import_onnxruntime, session_options
 from robustc_export.description import INPUT, Description
 from robustc_export.runtime import read_device
 from robustc_export.targets.base import About, Source, Target
@@ -20,7 +19,6 @@ from robustc_export.targets.base import About, Source, Target
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 FOR_TENSORRT = ".trt.onnx"  # ends the name of a graph that is only there for an engine
 _GET_CUDA = "pip uninstall onnxruntime && pip install '.[gpu]'"
 
@@ -49,7 +47,7 @@ class Onnx(Target):
         return About({each.key: each.value for each in self.graph(path).metadata_props})
 
     def graph(self, path: Path) -> "ModelProto":
-        from robustc.models.onnx_network import read_onnx
+        from robustc.networks.onnx_network import read_onnx
 
         return read_onnx(path, whole=False)
 
@@ -103,15 +101,6 @@ class OnnxRuntime:
         return self._session.run(None, {INPUT: pixels})[0]
 
 
-def session_options(shares_cores: bool) -> Any:
-    options = import_onnxruntime().SessionOptions()
-    options.log_severity_level = 4  # its errors reach us as exceptions
-    options.intra_op_num_threads = usable_cores()  # by itself it takes every core of the machine
-    if shares_cores:  # its idle threads would spin while torch needs the cores
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    return options
-
-
 def cuda_session(content: bytes, options: Any = None, number: int = 0) -> Any:
     ort = import_onnxruntime()
     if CUDA not in ort.get_available_providers():
@@ -130,14 +119,3 @@ def cuda_session(content: bytes, options: Any = None, number: int = 0) -> Any:
         f"ONNX Runtime cannot use CUDA here ({cause}). It needs an NVIDIA GPU, and a build of onnxruntime-gpu for "
         "PyTorch's version of CUDA: 1.27 or later for CUDA 13."
     )
-
-
-def import_onnxruntime() -> Any:
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    try:
-        import onnxruntime
-    except ImportError:
-        raise InputError(
-            "ONNX Runtime is not installed. In robustc's folder run: pip install '.[cpu]' (or '.[gpu]' for CUDA)"
-        ) from None
-    return onnxruntime

@@ -1,0 +1,23 @@
+"""A run's student and its teacher."""
+
+from dataclasses import replace
+
+import torch
+
+from robustc.manifest import ModelCard, TeacherRecord
+from robustc.models.model import Model, from_classifier, of_card
+from robustc.networks.store import load_student, load_teacher
+from robustc.preprocessing import Preprocessing
+from robustc.runs import Run
+
+
+def open_student(run: Run, device: torch.device) -> Model:
+    card = run.manifest()
+    student = from_classifier(load_student(run), card.weights_sha256, device)
+    return replace(student, name=str(run.path), title=run.path.name, run=run, warnings=card.warnings, **of_card(card))
+
+
+def open_teacher(record: TeacherRecord, student: ModelCard, device: torch.device) -> Model:
+    """It takes the student's pixels, and gives the student's classes."""
+    teacher = from_classifier(load_teacher(record, student.model), record.weights_sha256, device)
+    return replace(teacher, classes=student.classes, preprocessing=Preprocessing.of(student))

@@ -1,0 +1,61 @@
+"""A model's test images: read as it wants them, in its classes, and with any that it has learned from marked."""
+
+from contextlib import suppress
+from typing import Any
+
+from robustc.data.decode import Unreadable, signed
+from robustc.data.eval_set import EvalSet
+from robustc.data.findings import about_test_images
+from robustc.data.for_model import load_test_images
+from robustc.data.in_memory import read_in_memory
+from robustc.data.kinds import is_published, read_source
+from robustc.data.seen import with_repeats
+from robustc.data.splits import Source
+from robustc.errors import InputError
+from robustc.manifest import IN_MEMORY, RULES, ModelCard
+from robustc.models.adapt import with_its_own_pixels
+from robustc.models.model import Model
+from robustc.preprocessing import Preprocessing
+from robustc.recipe.locate import find_source, is_location
+from robustc.recipe.schema import TEACHERS_CLASSES, Data
+
+Listed = tuple[str, Source]  # a name, and its images, which are not yet decoded
+_MOST_IMAGES_SEARCHED = 200_000  # ImageNet would take hours to read
+
+
+def load_images(model: Model, data: Any, limit: int | None, listed: Listed | None = None) -> tuple[Model, EvalSet]:
+    """The model comes back adapted to them. Someone else's is taken to have learned the source's train/."""
+    if model.card:
+        return model, images_for(model.card, data, limit)
+    name, source = listed or list_images(data, limit, model.preprocessing)
+    test = source.test or source.val or source.train
+    assert test is not None
+    model, images = with_its_own_pixels(model, test.sample(limit), source.classes, source.named, name == IN_MEMORY)
+    if (train := source.train) and train is not test and len(train) <= _MOST_IMAGES_SEARCHED and not is_published(name):
+        with suppress(Unreadable):  # the report then says that it does not know
+            images = with_repeats(images, signed(train, model.preprocessing).signatures, model.preprocessing)
+    return model, EvalSet(name, images, [*source.warnings, *about_test_images(images, model.classes, whole=False)])
+
+
+def list_images(data: Any, limit: int | None, stated: Preprocessing, classes: list[str] | None = None) -> Listed:
+    if not is_location(data):
+        mean, std, _ = stated.normalisation
+        return IN_MEMORY, read_in_memory(data, limit, None if (mean, std) == ((0,), (1,)) else ([*mean], [*std]))
+    name = find_source(data)
+    return name, read_source(Data(source=name), RULES, classes or (), test_only=True)
+
+
+def images_for(card: ModelCard, data: Any, limit: int | None) -> EvalSet:
+    """For one of robustc's own models, whose card says where its own test images are."""
+    if not (data is None or is_location(data)):
+        given = read_in_memory(data, limit, preprocessing=Preprocessing.of(card))
+        return EvalSet(IN_MEMORY, *load_test_images(IN_MEMORY, card, limit, given))
+    if data is None and card.data.source == TEACHERS_CLASSES:
+        raise InputError("This run is a start for other runs, and has no test images. Give it as student.weights.")
+    if data is None and not card.data.source:
+        raise InputError("The file does not say where its test images are. Give them with --data.")
+    try:
+        source = find_source(card.data.source if data is None else data)
+    except InputError as error:
+        raise InputError(f"{error} Say where the test images are with --data.") from None
+    return EvalSet(source, *load_test_images(source, card, limit))

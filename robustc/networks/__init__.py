@@ -1,0 +1,1 @@
+"""Networks: their architectures, and how their weights are found, read and stored."""

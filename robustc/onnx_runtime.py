@@ -1,0 +1,29 @@
+"""ONNX Runtime, which is an extra, set to keep to the cores that this process has."""
+
+import os
+from typing import Any
+
+from robustc.cores import usable_cores
+from robustc.errors import InputError
+
+CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+
+
+def import_onnxruntime() -> Any:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    try:
+        import onnxruntime
+    except ImportError:
+        raise InputError(
+            "ONNX Runtime is not installed. In robustc's folder run: pip install '.[cpu]' (or '.[gpu]' for CUDA)"
+        ) from None
+    return onnxruntime
+
+
+def session_options(shares_cores: bool) -> Any:
+    options = import_onnxruntime().SessionOptions()
+    options.log_severity_level = 4  # its errors reach us as exceptions
+    options.intra_op_num_threads = usable_cores()  # by itself it takes every core of the machine
+    if shares_cores:  # its idle threads would spin while torch needs the cores
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    return options

@@ -1,0 +1,128 @@
+"""`robustc evaluate`, and the same at the end of training: open the model, load its images, evaluate, write."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from robustc.console import say
+from robustc.data.dataset import Dataset
+from robustc.data.eval_set import EvalSet
+from robustc.data.findings import about_test_images
+from robustc.errors import InputError
+from robustc.evaluation.evaluate import evaluate
+from robustc.evaluation.suite import measuring
+from robustc.files import check_writable
+from robustc.manifest import Manifest
+from robustc.models.adapt import on_the_same_pixels
+from robustc.models.formats.run import open_student, open_teacher
+from robustc.models.images import Listed, list_images, load_images
+from robustc.models.model import Model
+from robustc.models.origins import origins_of
+from robustc.models.stated import NOTHING
+from robustc.open_model import OTHER, kind_of, open_model
+from robustc.pipeline.options import Options
+from robustc.recipe.locate import Location, absolute, is_location
+from robustc.recipe.schema import Evaluate
+from robustc.report.headline import why_aside
+from robustc.report.records import Report
+from robustc.report.save import write_report
+from robustc.runs import Run
+
+REPORTS = Path("reports")
+_TEACHER = "teacher"  # as --transfer-from
+
+
+def evaluate_source(source: Any, options: Options) -> Report:
+    """What the user has stated is for the model or, if that is robustc's own, for those set beside it."""
+    stated, listed = options.stated, None
+    others = [kind_of(each) for each in (options.baseline, options.transfer_from) if each is not None]
+    if kind_of(source) == OTHER:
+        if options.data is None:
+            raise InputError("Only robustc's own models know their test images. Give them with --data FOLDER.")
+        options.request(None)  # bad options and data are refused before a download
+        if is_location(options.data):
+            listed = list_images(options.data, options.limit, stated.preprocessing, stated.classes)
+    elif stated.flags and OTHER not in others:
+        raise InputError(f"{stated.flags[0]} describes a model that robustc did not train. Leave it out.")
+    return evaluate_model(open_model(source, stated, options.device), options, listed)
+
+
+def evaluate_model(model: Model, options: Options, listed: Listed | None = None) -> Report:
+    """The report is written, and its `page` is among its keys."""
+    options.request(model)
+    folder = _report_folder(options.out or _usual_folder(model), model.run)
+    with measuring(model.device):
+        model = replace(model, chosen_batch_size=options.batch_size)
+        model, images = load_images(model, options.data, options.limit, listed)
+        baseline = _twin(model) if options.baseline is None else _beside(model, options.baseline, options)
+        if options.transfer_from is not None:
+            model = model.with_source(_transfer_source(model, images, options))
+        request = options.request(model)
+        report = evaluate(model, images, request, baseline, None if request.teacher == "skip" else _teacher(model))
+    options.conclude(report, repeatable=not model.in_memory)
+    return _written(report, model, folder, None if options.out else why_aside(report, folder, model.card))
+
+
+def evaluate_new_run(run: Run, data: Dataset, wanted: Evaluate, device: torch.device) -> None:
+    on_test, options = wanted.split == "test", Options(suite=wanted.suite, limit=wanted.limit)
+    given = (data.test if on_test else data.val).sample(wanted.limit)
+    warnings = about_test_images(given, data.classes, whole=len(given) == len(data.test)) if on_test else []
+    with measuring(device):
+        model = open_student(run, device)
+        images = EvalSet(run.manifest().data.source, given, warnings, wanted.split)
+        report = evaluate(model, images, options.request(model), _twin(model), _teacher(model))
+    options.conclude(report, repeatable=on_test)
+    _written(report, model, run, None)
+
+
+def _written(report: Report, model: Model, folder: Run, aside: str | None) -> Report:
+    origins = origins_of(model.run) if model.run else [model.origin] if model.origin else []
+    return report.model_copy(update={"page": str(write_report(report, folder, model.run, origins, aside))})
+
+
+def _usual_folder(model: Model) -> Path:
+    if model.run:
+        return model.run.path
+    path = Path(model.name)
+    return (
+        path.with_name(f"{path.name}.report") if path.is_absolute() else REPORTS / re.sub(r"[^\w.-]+", "-", model.name)
+    )
+
+
+def _report_folder(out: Location, own: Run | None) -> Run:
+    folder = Run(absolute(out))
+    if folder.is_run and (own is None or folder.path != own.path):
+        raise InputError(f"{out} is another model's run folder, with its own report. Choose another --out.")
+    check_writable(folder.path, "Choose a folder for the report with --out.")
+    return folder
+
+
+def _beside(model: Model, source: Any, options: Options) -> Model:
+    return open_model(source, options.stated if model.card else NOTHING, options.device)
+
+
+def _transfer_source(model: Model, images: EvalSet, options: Options) -> Model:
+    if options.transfer_from == _TEACHER and isinstance(model.card, Manifest):
+        if model.card.teacher is None:
+            raise InputError("This run had no teacher. Give --transfer-from another run.")
+        return open_teacher(model.card.teacher, model.card, model.device)
+    return on_the_same_pixels(_beside(model, options.transfer_from, options), images.scored, model.classes)
+
+
+def _teacher(model: Model) -> Model | None:
+    if not (model.run and isinstance(card := model.card, Manifest) and card.teacher):
+        return None
+    try:
+        return open_teacher(card.teacher, card, model.device)
+    except InputError:
+        say(f"The teacher is no longer at {card.teacher.weights}, so the report leaves it out.")
+        return None
+
+
+def _twin(model: Model) -> Model | None:
+    if not (model.run and (twin := Run(model.run.twin_folder)).finished and twin.weights_file.exists()):
+        return None
+    return replace(open_student(twin, model.device), title="the same network trained without attacks")
