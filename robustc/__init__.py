@@ -10,13 +10,13 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from robustc import arguments as _takes
+from robustc.arguments import checked as _checked
 from robustc.errors import InputError, RobustcError
 
 if TYPE_CHECKING:
-    import numpy as np
-    import torch
+    from numpy import ndarray
     from PIL.Image import Image
+    from torch.nn import Module
 
     from robustc_export.predictor import Predictor
 
@@ -44,8 +44,8 @@ def _on_cpu(device: str) -> bool:
     return device.lower() == "cpu" or (device.lower() == "auto" and pick_device().type == "cpu")
 
 
-@_takes.checked()
-def load(run: _Path | None = None) -> torch.nn.Module:
+@_checked
+def load(run: _Path | None = None) -> Module:
     """A run's student, in eval mode on the CPU: float pixels in [0, 1], NCHW, in; logits out.
 
     It has `classes`, `image_size`, `threat` (a dict of `norm` and `eps`) and `plain_state_dict()`.
@@ -56,7 +56,7 @@ def load(run: _Path | None = None) -> torch.nn.Module:
     return load_student(open_run(run))
 
 
-@_takes.checked(recipe=_takes.PATH | _takes.MAPPING)
+@_checked
 def distill(
     recipe: _Path | Mapping[str, Any],
     overrides: Mapping[str, Any] | Iterable[str] | None = None,
@@ -79,7 +79,7 @@ def distill(
     return run.distill(loaded, out, resume, dry_run, extend)
 
 
-@_takes.checked(recipe=_takes.PATH)
+@_checked
 def sweep(
     recipe: _Path,
     methods: str | Sequence[str] = (),
@@ -100,7 +100,7 @@ def sweep(
     return compare_runs(run_sweep(recipes, folder), folder / "comparison.png", may_be_empty=True)
 
 
-@_takes.checked(recipe=_takes.PATH | _takes.MAPPING)
+@_checked
 def frontier(
     recipe: _Path | Mapping[str, Any],
     overrides: Mapping[str, Any] | Iterable[str] | None = None,
@@ -123,9 +123,9 @@ def frontier(
     return train_frontier(loaded, wanted, folder)
 
 
-@_takes.checked()
+@_checked
 def evaluate(
-    model: _Path | torch.nn.Module | None = None,
+    model: _Path | Module | None = None,
     *,
     data: Any = None,
     suite: str | None = None,
@@ -134,7 +134,7 @@ def evaluate(
     norm: str | None = None,
     limit: int | None = None,
     seed: int = 0,
-    transfer_from: _Path | torch.nn.Module | None = None,
+    transfer_from: _Path | Module | None = None,
     teacher: str = "quick",
     device: str = "auto",
     batch_size: int | None = None,
@@ -142,16 +142,16 @@ def evaluate(
     corruptions: bool = False,
     patch_size: float | None = None,
     before_resize: bool = False,
-    baseline: _Path | torch.nn.Module | None = None,
+    baseline: _Path | Module | None = None,
     min_clean: float | None = None,
     min_robust: float | None = None,
     arch: str | None = None,
-    mean: str | Sequence[float] | None = None,
-    std: str | Sequence[float] | None = None,
-    image_size: int | str | Sequence[int] | None = None,
+    mean: Any = None,
+    std: Any = None,
+    image_size: Any = None,
     fit: str | None = None,
     crop: float | None = None,
-    classes: _Path | Sequence[str] | None = None,
+    classes: Any = None,
     channels: str | None = None,
     output: str | None = None,
 ) -> dict[str, Any]:
@@ -171,7 +171,7 @@ def evaluate(
     return evaluate_source(model, read_options(given | {"least": Thresholds(min_clean, min_robust)})).as_dict()
 
 
-@_takes.checked(data=_takes.PATH)
+@_checked
 def export(
     run: _Path | None = None,
     *,
@@ -200,12 +200,9 @@ def export(
     return export_run(run, device=device, least=Thresholds(min_clean, min_robust), **files, **gate)
 
 
-_IMAGE = _takes.PATH | _takes.PICTURE | _takes.ARRAY
-
-
-@_takes.checked(model=_takes.PATH, images=_IMAGE | _takes.list_of(_IMAGE))
+@_checked
 def predict(
-    model: _Path, images: _Path | Image | np.ndarray | Sequence[_Path | Image | np.ndarray], *, device: str = "auto"
+    model: _Path, images: _Path | Image | ndarray | Sequence[_Path | Image | ndarray], *, device: str = "auto"
 ) -> list[dict[str, Any]]:
     """Label images with a run or an exported file: files, folders, Pillow images, or uint8 arrays (HWC)."""
     from robustc_export.predict import predict_files
@@ -213,9 +210,9 @@ def predict(
     return predict_files(model, images, device)
 
 
-@_takes.checked(runs=_takes.list_of(_takes.MODEL))
+@_checked
 def compare(
-    runs: Sequence[_Path | torch.nn.Module],
+    runs: Sequence[_Path | Module],
     *,
     plot: _Path = "comparison.png",
     data: Any = None,
@@ -226,12 +223,12 @@ def compare(
     corruptions: bool = False,
     device: str = "auto",
     arch: str | None = None,
-    mean: str | Sequence[float] | None = None,
-    std: str | Sequence[float] | None = None,
-    image_size: int | str | Sequence[int] | None = None,
+    mean: Any = None,
+    std: Any = None,
+    image_size: Any = None,
     fit: str | None = None,
     crop: float | None = None,
-    classes: _Path | Sequence[str] | None = None,
+    classes: Any = None,
     channels: str | None = None,
     output: str | None = None,
 ) -> dict[str, Any]:

@@ -8,6 +8,23 @@ from typing import Any
 from robustc.accuracy import interval, share
 
 Keys = dict[str, Any]
+# No longer shipped, but a stored recipe may extend one, or name it as its teacher's.
+RETIRED_RECIPES = {
+    "best_cifar10": "{extends: papers/starship, method: {name: gacd}, train: {average: ema}}",
+    "teachers/resnet34": "{extends: teachers/resnet18, student: {arch: resnet34}}",
+    "teachers/deits_atprm": "{extends: teachers/vitb_atprm, student: {arch: timm/deit_small_patch16_224}}",
+    "finetune": """
+        data: {source: YOUR_PHOTOS, image_size: 224, balance: true, val_size: 32}
+        threat: {norm: linf, eps: 4/255}
+        teacher: {recipe: teachers/finetune, set: {student: {input_size: 112}}}
+        student: {arch: resnet18, weights: timm, input_size: 112}
+        method: {name: starship}
+        attack: {name: pgd, steps: 2, warmup: 0.3}
+        train: {epochs: 16, batch_size: 16, optimizer: adamw, lr: auto, head_lr: 5e-3, weight_decay: 0.05,
+                schedule: cosine, warmup: 0.1, clip_grad_norm: 1, keep: last}
+        evaluate: {suite: quick, limit: 200}
+    """,
+}
 
 
 def recipe(keys: Keys) -> Keys:

@@ -1,11 +1,9 @@
-"""Writes the manual's reference tables from the code: recipe keys, JSON keys and the Python interface."""
+"""Writes the manual's reference tables from the code: recipe keys and the Python interface."""
 
 import inspect
 import json
 import textwrap
 from pathlib import Path
-
-import yaml
 
 import robustc
 from robustc.recipe.problems import sections
@@ -29,25 +27,6 @@ def recipe_keys():
     return "| Key | Default | Meaning |\n|---|---|---|\n" + "".join(rows(Recipe))
 
 
-def json_keys():
-    """A test holds surface.txt to the keys that the code gives."""
-    glossary = yaml.safe_load((ROOT / "scripts/json_keys.yaml").read_text())
-    listed, parts = (ROOT / "tests/compatibility/surface.txt").read_text().splitlines(), []
-    for document, title in glossary["documents"].items():
-        start = "demo /attack gives " if document == "demo" else f"json {document} "
-        table, repeated = f"## {title}\n\n| Key | Meaning |\n|---|---|\n", ()
-        for key in (line.removeprefix(start) for line in listed if line.startswith(start)):
-            if key.startswith(repeated):
-                continue
-            path = [document, *key.split(".")]
-            endings = [ending for place in range(len(path)) if (ending := ".".join(path[place:])) in glossary["keys"]]
-            assert endings, f"Give '{key}' a meaning in scripts/json_keys.yaml"
-            table += f"| `{key}` | {(meaning := glossary['keys'][endings[0]])} |\n"
-            repeated += (f"{key}.",) * meaning.startswith("As in")
-        parts.append(table)
-    return "\n".join(parts)
-
-
 def python_interface():
     public = {name: getattr(robustc, name) for name in robustc.__all__}
     public |= {f"Predictor.{name}": getattr(robustc.Predictor, name) for name in ("predict", "logits")}
@@ -63,7 +42,7 @@ def python_interface():
 
 
 def pages():
-    for name, written in (("recipes", recipe_keys), ("json", json_keys), ("python", python_interface)):
+    for name, written in (("recipes", recipe_keys), ("python", python_interface)):
         page = ROOT / f"docs/{name}.md"
         yield page, f"{page.read_text().partition(MARK)[0]}{MARK}\n{written()}"
 

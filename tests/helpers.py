@@ -1,6 +1,7 @@
 """Small models, data and recipes that the tests share."""
 
 import json
+import shutil
 import signal
 import subprocess
 import sys
@@ -214,3 +215,11 @@ def write_sample_npz(path, names, train=400, test=60):
         arrays |= {f"x_{part}": split.images, f"y_{part}": split.labels}
     np.savez(path, classes=names, **arrays)
     return path
+
+
+def restore_taught_run():
+    """Into the working folder. An earlier release stored it: its teacher had a head fitted, and its test set copies."""
+    shutil.copytree(Path(__file__).parent / "compatibility/format1_taught", ".", dirs_exist_ok=True)
+    shutil.copytree(Path(__file__).parent / "compatibility/format1", "stored")
+    for file in (*Path().glob("*/*.json"), *Path().glob("*/*.yaml"), Path("finished/export/export.json")):
+        file.write_text(file.read_text().replace("FOLDER", Path.cwd().as_posix()))

@@ -1,6 +1,7 @@
 """A model's test images: read as it wants them, in its classes, and with any that it has learned from marked."""
 
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from robustc.data.decode import Unreadable, signed
@@ -20,7 +21,7 @@ from robustc.recipe.locate import find_source, is_location
 from robustc.recipe.schema import TEACHERS_CLASSES, Data
 
 Listed = tuple[str, Source]  # a name, and its images, which are not yet decoded
-_MOST_IMAGES_SEARCHED = 200_000  # ImageNet would take hours to read
+_MOST_IMAGES_SEARCHED, _LARGEST_ARCHIVE_SEARCHED = 200_000, 2 * 10**9  # ImageNet would take hours to read
 
 
 def load_images(model: Model, data: Any, limit: int | None, listed: Listed | None = None) -> tuple[Model, EvalSet]:
@@ -41,8 +42,11 @@ def list_images(data: Any, limit: int | None, stated: Preprocessing, classes: li
     if not is_location(data):
         mean, std, _ = stated.normalisation
         return IN_MEMORY, read_in_memory(data, limit, None if (mean, std) == ((0,), (1,)) else ([*mean], [*std]))
-    name = find_source(data)
-    return name, read_source(Data(source=name), RULES, classes or (), test_only=True)
+    options = Data(source=find_source(data))
+    if options.source.lower().endswith(".npz") and Path(options.source).stat().st_size < _LARGEST_ARCHIVE_SEARCHED:
+        with suppress(InputError):  # it need hold no training images
+            return options.source, read_source(options, RULES)
+    return options.source, read_source(options, RULES, classes or (), test_only=True)
 
 
 def images_for(card: ModelCard, data: Any, limit: int | None) -> EvalSet:

@@ -95,7 +95,7 @@ def _repository(entry: str) -> Iterator[Callable[[str, bool], Path | None]]:
     """No code is ever fetched. The hub's client falls back on its cache when offline."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
-    from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
+    from huggingface_hub.errors import EntryNotFoundError, GatedRepoError, LocalEntryNotFoundError
 
     repository, file, revision = _parts(entry)
 
@@ -111,6 +111,10 @@ def _repository(entry: str) -> Iterator[Callable[[str, bool], Path | None]]:
 
     try:
         yield fetch
+    except GatedRepoError:
+        raise InputError(
+            f"{HUB}{repository} is gated. Accept its terms on its page at the Hugging Face hub, and run: hf auth login"
+        ) from None
     except Exception as error:  # its own errors and its HTTP library's share no narrower base
         raise InputError(
             f"{HUB}{entry} could not be fetched ({first_line(error)}). Check the name and the network, "

@@ -13,7 +13,7 @@ from onnx import numpy_helper
 from torch import Tensor
 from torch.nn import functional
 
-from robustc.networks.onnx_operators import OPERATORS
+from robustc.networks.onnx_operators import JOINING, OPERATORS
 
 OPSET = 18  # the one that OPERATORS follow
 
@@ -71,7 +71,10 @@ class TorchGraph:
                     self._fix_convolution(inputs, attributes, fixed)
                 if node.op_type == "Split" and len(inputs) == 1:
                     attributes["num_outputs"] = len(outputs)
-                self._nodes.append((OPERATORS[node.op_type], inputs, outputs, attributes))
+                operator = OPERATORS[node.op_type]
+                self._nodes.append(
+                    (_on_one_device(operator) if node.op_type in JOINING else operator, inputs, outputs, attributes)
+                )
             else:
                 raise NotImplementedError(f"the operator {node.op_type}")
         self._last_reader = {name: number for number, node in enumerate(self._nodes) for name in node[1]}
@@ -115,6 +118,7 @@ class TorchGraph:
             else:
                 result = operator(*(values[name] if name else None for name in inputs), **attributes)
             for name, value in zip(outputs, result if isinstance(result, tuple) else (result,), strict=False):
+                value = value.to(x.device) if value.is_floating_point() else value  # it may be made from a shape
                 grid = self.grids.get(name)
                 values[name] = grid.snap(value, rounded is None or name in rounded) if grid else value
                 if watch and value.is_floating_point():
@@ -132,6 +136,15 @@ def tolerance(model: onnx.ModelProto) -> float:
         return 0.25  # on noise, INT8's ties alone can move them by a tenth
     in_16_bits = any(each.data_type == onnx.TensorProto.FLOAT16 for each in model.graph.initializer)
     return 0.05 if in_16_bits or kinds & {"Round", "Floor", "Ceil"} else 0.002
+
+
+def _on_one_device(operator: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def run(*inputs: Tensor, **attributes: Any) -> Tensor:
+        if device := next((each.device for each in inputs if each.device.type != "cpu"), None):
+            inputs = tuple(each.to(device) if each.dim() else each for each in inputs)
+        return operator(*inputs, **attributes)
+
+    return run
 
 
 def _needed(nodes: Sequence[onnx.NodeProto], outputs: list[str]) -> list[onnx.NodeProto]:

@@ -1,4 +1,8 @@
-"""transformers' names for a network's tensors, turned into timm's."""
+"""transformers' names for a network's tensors, turned into timm's.
+
+No library does this: timm reads none of these layouts, and transformers ships no converters. Running transformers'
+own classes would not do either, since stored runs hold timm's names, and AT-PRM works on timm's ViT.
+"""
 
 import torch
 

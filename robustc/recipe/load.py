@@ -15,6 +15,7 @@ from pydantic import ValidationError
 
 from robustc.console import say, warn
 from robustc.errors import InputError, first_line, some_of
+from robustc.migrate import RETIRED_RECIPES
 from robustc.norms import NORMS
 from robustc.recipe.locate import absolute, anchored, find_recipe, find_source, find_weights, shipped_recipes
 from robustc.recipe.method_names import method_name, options_if_known
@@ -194,7 +195,7 @@ def _inherited_keys(path: Path, depth: int = 0, smaller: bool = False) -> dict[s
     if is_shipped and name in shipped:  # whatever lies in the working directory
         base = shipped[name]
     else:
-        base = find_recipe(anchored(name, path.parent, is_recipe=True))
+        base = find_recipe(anchored(name, path.parent, is_recipe=True), in_a_recipe=True)
         if base.samefile(path):  # as when a quickstart.yaml extends the shipped quickstart
             base = shipped.get(name, base)
     # An empty heading changes nothing, but null removes these two.
@@ -241,7 +242,9 @@ def _resolve(key: str, value: str) -> str:
     if key == "weights":
         return find_weights(value)
     if key == "recipe":
-        path = find_recipe(value)
+        if value in RETIRED_RECIPES and not absolute(value).exists():
+            return value
+        path = find_recipe(value, in_a_recipe=True)
         return next((name for name, shipped in shipped_recipes().items() if shipped.samefile(path)), str(path))
     if not absolute(value).exists():
         raise InputError(f"'{value}' was not found at {absolute(value)}. Check the path.")
@@ -320,7 +323,7 @@ def _load_teacher(keys: dict[str, Any], recipe: Recipe | None, depth: int) -> tu
             "End the chain with a method that needs no teacher."
         )
     try:
-        path = find_recipe(name)
+        path = find_recipe(name, in_a_recipe=True)
     except (InputError, OSError, ValueError):
         return None, []  # _resolve_paths has reported it
     inherited = {"data": keys.get("data"), "threat": keys.get("threat")}

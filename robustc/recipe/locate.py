@@ -6,6 +6,8 @@ from importlib.resources import files
 from pathlib import Path
 
 from robustc.errors import InputError, near_match
+from robustc.files import cache_folder, write_text
+from robustc.migrate import RETIRED_RECIPES
 from robustc.recipe.robust_weights import ROBUST, robust_weights
 from robustc.recipe.schema import HUB, IMAGENET100_AT, NAMED_SOURCES, NAMED_WEIGHTS, named_source
 
@@ -31,11 +33,13 @@ def recipe_file(path: Path) -> Path | None:
     return next((file for file in (path, Path(f"{path}.yaml"), Path(f"{path}.yml")) if file.is_file()), None)
 
 
-def find_recipe(name: str | os.PathLike[str]) -> Path:
+def find_recipe(name: Location, in_a_recipe: bool = False) -> Path:
     """A file that exists wins over a shipped recipe of the same name."""
     shipped = shipped_recipes()
     short = Path(name).as_posix().removeprefix("recipes/").removesuffix(".yaml")
-    found = recipe_file(absolute(name)) or shipped.get(short.lower().replace("-", "_"))
+    found = recipe_file(absolute(name)) or shipped.get(short := short.lower().replace("-", "_"))
+    if found is None and in_a_recipe and short in RETIRED_RECIPES:
+        write_text(found := cache_folder("recipes") / f"{short}.yaml", RETIRED_RECIPES[short])
     if found is None:
         raise InputError(f"'{name}' is neither a recipe file nor a shipped recipe. {near_match(short, shipped)}")
     return found

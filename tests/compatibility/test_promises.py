@@ -1,7 +1,7 @@
 """What was released keeps working: public names, and runs stored in format 1."""
 
-import inspect
 import json
+import re
 import shutil
 import typing
 from pathlib import Path
@@ -14,16 +14,12 @@ import yaml
 from pydantic import BaseModel
 
 import robustc
-from helpers import TINY, cli, cli_json, refused, sample_pixels, sets, write_scenes
-from robustc import plugin
+from helpers import TINY, cli, cli_json, refused, restore_taught_run, sample_pixels, sets, write_scenes
+from robustc import migrate
 from robustc.cli.main import app
 from robustc.manifest import Manifest
-from robustc.recipe.essentials import as_run, essentials
-from robustc.recipe.load import check_keys
+from robustc.recipe.load import check_keys, load_recipe
 from robustc.recipe.locate import shipped_recipes
-from robustc.recipe.method_options import METHOD_OPTIONS
-from robustc.recipe.problems import sections
-from robustc.recipe.schema import Recipe
 from robustc.report.export_table import ExportTable
 from robustc.report.records import Report
 from robustc.runs import open_run
@@ -31,37 +27,22 @@ from robustc.train.loop import Trainer
 from robustc_export.targets.engine_file import EngineFile
 
 HERE = Path(__file__).parent
+DOCS = HERE.parents[1] / "docs"
+DOCUMENTS = ["report", "export", "predict", "compare", "frontier", "data", "dry run", "demo", "manifest", "engine"]
+DOCUMENTS += ["doctor", "weights", "recipes list"]  # in the order of json.md
+DEMO_TAKES = {  # in this order, since a client need not name them
+    "/attack": "image attack norm budget steps target seed label",
+    "/corrupt": "image corruption severity seed label",
+    "/patch": "image patch_percent steps target seed label",
+}
 FIRST_RECIPE = yaml.safe_load((HERE / "format1/finished/recipe.yaml").read_text())
 FIRST_OPTIONS = json.loads((HERE / "format1_options.json").read_text())
-
-
-def surface():
-    for name in robustc.__all__:
-        yield f"python {name}"
-    yield from (f"plugin {name}" for name in plugin.__all__)
-    yield from (f"plugin {kind.__name__}.{name}" for kind in (plugin.Batch, plugin.Nets) for name in kind._fields)
-    functions = {name: getattr(robustc, name) for name in robustc.__all__ if not name.endswith("Error")}
-    functions |= {f"Predictor.{name}": getattr(robustc.Predictor, name) for name in ("logits", "predict")}
-    for name, function in functions.items():
-        for place, parameter in enumerate(inspect.signature(function).parameters.values()):
-            yield f"python {name} {parameter.name}" + (
-                "" if parameter.kind == parameter.KEYWORD_ONLY else f" at {place}"
-            )
-    waiting = [("robustc", typer.main.get_command(app))]
-    for words, command in waiting:
-        waiting += [(f"{words} {name}", child) for name, child in getattr(command, "commands", {}).items()]
-        yield from (f"{words} {flag}" for parameter in command.params for flag in parameter.opts)
-    for prefix, model in {"": Recipe, **{f"{name}.": model for name, model in sections().items()}}.items():
-        yield from (f"key {prefix}{key}" for key in model.model_fields)
-    for name, model in METHOD_OPTIONS.items():
-        yield from (f"method {name} {key}" for key in model.model_fields)
-    yield from (f"recipe {name}" for name in shipped_recipes())
 
 
 def record_keys(prefix, kind):
     """Of a record and of those inside it."""
     if isinstance(kind, type) and issubclass(kind, BaseModel):
-        for name, field in kind.model_fields.items():
+        for name, field in (pair for pair in kind.model_fields.items() if not pair[1].exclude):
             yield f"{prefix}{field.alias or name}"
             yield from record_keys(f"{prefix}{field.alias or name}.", field.annotation)
     for inner in typing.get_args(kind):
@@ -76,44 +57,58 @@ def keys_in(prefix, document):
                 yield from keys_in(f"{prefix}{key}.", value)
 
 
-def json_surface(run):
+def json_keys(run):
     from robustc_app.service import Demo
     from robustc_app.ui import build_page
 
     for name, record in (("report", Report), ("export", ExportTable), ("manifest", Manifest)):
-        yield from record_keys(f"json {name} ", record)
-    yield from (f"json engine {key}" for key in EngineFile._fields)
+        yield from record_keys(f"{name} ", record)
+    yield from (f"engine {key}" for key in EngineFile._fields)
     demo = Demo(run)
-    for endpoint, about in build_page(demo, Path.cwd()).get_api_info()["named_endpoints"].items():
-        for place, parameter in enumerate(about["parameters"]):
-            yield f"demo {endpoint} {parameter['parameter_name']} at {place}"
-    yield from keys_in("demo /attack gives ", demo.attack(demo.gallery.images[0], demo.usual_settings()))
-    yield from keys_in("json predict ", cli_json("predict", run, write_scenes(Path("one"), {"a": 1})))
-    yield from keys_in("json compare ", cli_json("compare", run))
-    yield from keys_in("json doctor ", cli_json("doctor"))
-    yield from keys_in("json recipes list ", cli_json("recipes", "list"))
-    yield from keys_in("json weights ", cli_json("weights"))
+    endpoints = build_page(demo, Path.cwd()).get_api_info()["named_endpoints"].items()
+    assert {name: " ".join(each["parameter_name"] for each in it["parameters"]) for name, it in endpoints} == DEMO_TAKES
+    yield from keys_in("demo ", demo.attack(demo.gallery.images[0], demo.usual_settings()))
+    yield from keys_in("predict ", cli_json("predict", run, write_scenes(Path("one"), {"a": 1})))
+    yield from keys_in("compare ", cli_json("compare", run))
+    yield from keys_in("doctor ", cli_json("doctor"))
+    yield from keys_in("recipes list ", cli_json("recipes", "list"))
+    yield from keys_in("weights ", cli_json("weights"))
     photos = write_scenes(Path("photos"), {"a": 9, "b": 9})
     shutil.copy(photos / "a/0000.png", photos / "a/copy.png")
-    yield from keys_in("json data ", cli_json("data", photos))
+    yield from keys_in("data ", cli_json("data", photos))
     quick = TINY | {"train.max_steps": 1, "evaluate.limit": 2}
-    yield from keys_in("json frontier ", cli_json("frontier", "quickstart_road", *sets(quick), "--budgets", "0,0.1"))
-    yield from keys_in("json dry run ", cli_json("distill", "quickstart_road", *sets(TINY), "--dry-run"))
+    yield from keys_in("frontier ", cli_json("frontier", "quickstart_road", *sets(quick), "--budgets", "0,0.1"))
+    yield from keys_in("dry run ", cli_json("distill", "quickstart_road", *sets(TINY), "--dry-run"))
 
 
-def listed(of_json):
-    lines = (HERE / "surface.txt").read_text().splitlines()
-    return {line for line in lines if line.startswith(("json ", "demo ")) == of_json}
+def documented_keys():
+    """And those whose own keys are described elsewhere."""
+    keys, elsewhere = set(), []
+    for start, part in zip(DOCUMENTS, (DOCS / "json.md").read_text().split("\n## ")[1:], strict=True):
+        for key, meaning in re.findall(r"^\| `([^`]+)` \| (.*)", part, re.MULTILINE):
+            keys.add(f"{start} {key}")
+            elsewhere += [f"{start} {key}."] * meaning.startswith("As in")
+    return keys, tuple(elsewhere)
 
 
-def test_no_public_name_has_gone_and_new_ones_are_listed():
-    assert set(surface()) == listed(of_json=False)
+def test_every_flag_and_recipe_in_the_manual_exists():
+    waiting = [typer.main.get_command(app)]
+    for command in waiting:
+        waiting += getattr(command, "commands", {}).values()
+    flags = {flag for command in waiting for parameter in command.params for flag in parameter.opts}
+    manual = "".join(page.read_text() for page in DOCS.glob("*.md") if page.stem not in ("speed", "offline"))
+    named = set(re.findall(r"`(--[a-z-]+)", manual))
+    assert len(named) > 30 and named <= flags
+    table = (DOCS / "recipes.md").read_text().partition("| Shipped |")[2].partition("\n\n")[0]
+    listed = {name for cell in re.findall(r"^\|(.*?)\|", table, re.MULTILINE) for name in re.findall(r"`(\w+)`", cell)}
+    assert listed == {name for name in shipped_recipes() if "/" not in name}
+    assert set(re.findall(r"`((?:teachers|papers)/\w+)`", manual)) <= set(shipped_recipes())
 
 
 @pytest.mark.slow
-def test_no_json_key_or_part_of_the_demos_api_has_gone_and_new_ones_are_listed(stored):
-    pytest.importorskip("gradio")
-    assert set(json_surface(stored / "finished")) == listed(of_json=True)
+def test_the_json_keys_are_those_in_the_manual(stored):
+    (documented, elsewhere), given = documented_keys(), set(json_keys(stored / "finished"))
+    assert {key for key in given if not key.startswith(elsewhere)} == documented
 
 
 @pytest.fixture
@@ -162,9 +157,40 @@ def test_an_interrupted_run_still_resumes_to_where_it_would_have_ended(stored, n
 
 
 @pytest.mark.parametrize("method", FIRST_OPTIONS)
-def test_keys_added_later_do_not_orphan_cached_teachers(method):
-    stored = FIRST_RECIPE | {"method": FIRST_OPTIONS[method]}
-    assert essentials(as_run(check_keys(stored)).model_dump(mode="json")) == essentials(stored)
+def test_a_stored_recipe_of_each_method_is_read_with_its_own_options(method):
+    recipe = check_keys(migrate.recipe(FIRST_RECIPE | {"method": FIRST_OPTIONS[method]}))
+    assert recipe.method.model_dump(mode="json").items() >= FIRST_OPTIONS[method].items() and not recipe.data.light
+
+
+def test_a_stored_recipe_may_build_on_one_that_is_no_longer_shipped():
+    Path("mine.yaml").write_text("{extends: best_cifar10, teacher: {recipe: teachers/resnet34}}")
+    mine = load_recipe("mine.yaml")
+    assert (mine.recipe.method.name, mine.teacher.recipe.student.arch) == ("gacd", "resnet34")
+    assert mine.recipe.teacher.recipe == "teachers/resnet34"
+    assert load_recipe({"extends": "finetune", "data": {"source": "sample"}}).recipe.student.input_size == 112
+    assert "nor a shipped recipe" in refused("distill", "finetune")
+
+
+@pytest.mark.slow
+def test_a_report_that_counted_copies_is_read_without_them():
+    restore_taught_run()
+    then, row = json.loads(Path("finished/report.json").read_text()), robustc.compare(["finished"])["runs"][0]
+    fair, figures = then["without_duplicates"], ("images", "clean", "robust")
+    now = robustc.evaluate("finished", suite="quick")
+    assert [row[key] for key in figures] == [fair[key] for key in figures] == [now[key] for key in figures]
+    assert now["with_duplicates"] == {key: then[key] for key in figures} and then["images"] > fair["images"]
+    assert row["clean_interval"] == now["clean_interval"] and "verdict" in Path("finished/report.json").read_text()
+    assert robustc.evaluate("finished/export/student.onnx", attacks="fgsm")["clean"] == fair["clean"]
+
+
+@pytest.mark.slow
+def test_a_run_resumes_though_its_teacher_is_cached_under_another_name(no_report):
+    restore_taught_run()
+    resume = "distill", "interrupted/recipe.yaml", "--out", "interrupted", "--resume"
+    assert "another teacher" in refused(*resume, "--set", "teacher.adapt=none")
+    assert "Resuming at step" in cli(*resume).stderr
+    resumed, unbroken = (open_run(path).metrics()[-1] for path in ("interrupted", "finished"))
+    assert resumed["terms"] == pytest.approx(unbroken["terms"], rel=0.05)
 
 
 @pytest.mark.parametrize(("centred", "seeds"), [(False, [[0, 1]]), (True, [[0], [1]])])

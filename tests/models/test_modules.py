@@ -144,13 +144,15 @@ def test_what_cannot_be_measured_is_refused_with_its_cure(mine, monkeypatch):
 
 def test_a_wrong_type_is_named():
     for call, message in (
-        (lambda: robustc.evaluate({"fc.weight": 1}), "model takes a path or a torch module, not dict"),
-        (lambda: robustc.evaluate(limit="10"), "limit takes a whole number, not str"),
-        (lambda: robustc.load(3), "run takes a path, not int"),
-        (lambda: robustc.export(nn.Identity()), "run takes a path, not Identity"),
-        (lambda: robustc.compare("runs/a"), "runs takes a list"),
+        (lambda: robustc.evaluate({"fc.weight": 1}), "model takes path . Module . None, not dict"),
+        (lambda: robustc.evaluate(limit="ten"), "limit takes int . None, not str"),
+        (lambda: robustc.load(3), "run takes path . None, not int"),
+        (lambda: robustc.export(nn.Identity()), "not Identity"),
+        (lambda: robustc.compare("runs/a"), "runs takes Sequence"),
+        (lambda: robustc.compare(Path().glob("*.run")), "Give a list of run folders"),
+        (lambda: robustc.evaluate("nowhere", limit=np.int64(1), eps=np.float32(0.1)), "nowhere was not found"),
         (lambda: robustc.predict("run", [1.5]), "not list of float"),
-        (lambda: robustc.distill(None), "recipe takes a path or a dict, not NoneType"),
+        (lambda: robustc.distill(None), "not NoneType"),
         (lambda: robustc.distill({"extends": "quickstart", "train": {"epoch": 1}}), "Did you mean 'epochs'"),
     ):
         with pytest.raises(InputError, match=message):

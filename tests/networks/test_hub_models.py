@@ -3,6 +3,7 @@
 import json
 import shutil
 from pathlib import Path
+from unittest.mock import MagicMock
 
 import huggingface_hub
 import pytest
@@ -10,7 +11,7 @@ import safetensors.torch
 import timm
 import torch
 import transformers
-from huggingface_hub.errors import EntryNotFoundError
+from huggingface_hub.errors import EntryNotFoundError, GatedRepoError, LocalEntryNotFoundError
 
 import robustc
 from helpers import TINY, as_teacher, network
@@ -149,6 +150,27 @@ def test_configs_that_cannot_be_built_are_refused(config, message, repository):
         opened()
 
 
+@pytest.mark.parametrize(
+    ("error", "message"),
+    [
+        (LocalEntryNotFoundError("no answer"), "could not be fetched"),
+        (GatedRepoError("401", response=MagicMock()), "is gated"),
+    ],
+)
+def test_a_model_whose_preprocessing_is_out_of_reach_is_refused(error, message, repository, monkeypatch):
+    saved("ViTForImageClassification", MLP, repository)
+    download = huggingface_hub.hf_hub_download
+
+    def failing(repository, name, **options):
+        if name == "preprocessor_config.json":
+            raise error
+        return download(repository, name, **options)
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", failing)
+    with pytest.raises(InputError, match=message):
+        opened()
+
+
 def test_timms_mobilenetv2_loads_into_ours(tmp_path):
     theirs = network("timm/mobilenetv2_100", size=32)
     safetensors.torch.save_file(theirs.backbone.model.state_dict(), tmp_path / "w.safetensors")
@@ -158,9 +180,9 @@ def test_timms_mobilenetv2_loads_into_ours(tmp_path):
 
 def test_switching_networks_keeps_them_pretrained(tmp_path):
     for arch, weights in (("mobilenetv2", "timm"), ("timm/resnet50", "timm"), (f"{ARCH}@v1", f"{ARCH}@v1")):
-        recipe = load_recipe("finetune", [f"student.arch={arch}", f"teacher.arch={arch}"]).recipe
+        recipe = load_recipe("photos", ["student.weights=timm", f"student.arch={arch}", f"teacher.arch={arch}"]).recipe
         assert {(each.arch, each.weights) for each in (recipe.student, recipe.teacher)} == {(arch, weights)}
-    (tmp_path / "mine.yaml").write_text(f"extends: finetune\nstudent: {{arch: '{ARCH}', weights: null}}")
+    (tmp_path / "mine.yaml").write_text(f"extends: photos\nstudent: {{arch: '{ARCH}', weights: null}}")
     assert load_recipe("mine.yaml", ["student.arch=resnet18"]).recipe.student.weights == "timm"
 
 

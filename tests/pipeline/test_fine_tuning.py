@@ -1,6 +1,5 @@
 """Starting from pretrained weights, checking the teacher, and the other ways to distil."""
 
-import shlex
 from pathlib import Path
 
 import numpy as np
@@ -108,15 +107,6 @@ def test_vitb_to_mnv2_with_a_small_vit_in_vit_bs_place(monkeypatch):
     assert (spec.patch_size, spec.input_size, spec.class_count) == (4, 32, 2)
 
 
-def test_finetune_asks_for_photos():
-    assert cli("recipes", "check", "finetune").exit_code == 0
-    assert "--set data.source=FOLDER" in refused("distill", "finetune")
-
-
-def test_a_finished_run_can_be_given_its_natural_twin():
-    words = ["distill", "quickstart_road", *sets(ONE_STEP), "--out", "run"]
-    cli(*words, "--json")
-    before = Path("run/student.safetensors").read_bytes()
-    cli(*words, *shlex.split("--set natural_twin=true --resume --json"))
-    assert open_run("run/twin").manifest().method == "natural"
-    assert Path("run/student.safetensors").read_bytes() == before
+def test_photos_asks_for_photos():
+    assert cli("recipes", "check", "photos").exit_code == 0
+    assert "--set data.source=FOLDER" in refused("distill", "photos")

@@ -255,7 +255,7 @@ def test_another_method_sheds_options_that_are_not_its_own():
     assert load_recipe("teachers/vitb_atprm", ["method.name=pgd_at"]).recipe.method.name == "pgd_at"
     assert recipe_from(CLEAN.replace("pgd_at", "trades, beta: 2"), "method.name=mart").method.beta == 2
     assert recipe_from(CLEAN.replace("name: pgd_at", "beta: 3"), "method.name=mart").method.beta == 3
-    assert load_recipe("finetune", ["attack.name=n_fgsm"]).recipe.attack.warmup == 0.3
+    assert load_recipe("photos", ["attack.name=n_fgsm"]).recipe.attack.warmup == 0.3
 
 
 @given(

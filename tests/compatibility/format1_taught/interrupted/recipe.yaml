@@ -1,0 +1,111 @@
+description: ''
+seed: 0
+data:
+  source: FOLDER/images.npz
+  image_size: null
+  channels: null
+  fit: crop
+  white_level: null
+  image_column: null
+  label_column: null
+  group: null
+  limit: null
+  val_size: 12
+  split_seed: 0
+  shift: 0.125
+  flip: true
+  crop: null
+  mixup: 0.0
+  balance: false
+  extra: null
+  extra_share: 0.7
+  unlabelled: null
+  unlabelled_share: 1.0
+threat:
+  norm: linf
+  eps: 0.03
+teacher:
+  width: 0.25
+  stem_stride: 2
+  input_size: null
+  patch_size: null
+  mean: null
+  std: null
+  weights: FOLDER/stored/finished
+  recipe: null
+  set: {}
+  run: null
+  arch: wrn-10-1
+  adapt: head
+  ask: auto
+  views: 0
+student:
+  width: 0.25
+  stem_stride: 2
+  input_size: null
+  patch_size: null
+  mean: null
+  std: null
+  weights: null
+  arch: wrn-10-1
+method:
+  name: starship
+  beta: 0.8
+  clean_pass: true
+  label_share: 0.0
+  power: 0.5
+  prediction_weight: 1.0
+  covariance_weight: 1.0
+  gram_weight: 2.0
+  gram_centred: false
+  within_weight: 1.0
+  within_blocked: none
+  head_weight: 1.0
+  head_radius: 0.005
+  head_reaches_backbone: false
+  head_without: none
+  statistics: align
+attack:
+  name: pgd
+  steps: 1
+  step_size: null
+  warmup: 0.0
+train:
+  epochs: 8
+  epoch_steps: null
+  batch_size: 16
+  micro_batch_size: null
+  max_steps: null
+  optimizer: sgd
+  lr: 0.1
+  lr_scale: 1.0
+  head_lr: null
+  momentum: 0.9
+  weight_decay: 0.0005
+  schedule: one_cycle
+  warmup: null
+  milestones:
+  - 0.5
+  - 0.75
+  clip_grad_norm: null
+  label_smoothing: 0.0
+  grad_align: 0.0
+  igdm: 0.0
+  anchor: 0.0
+  awp: 0.0
+  average: null
+  ema_decay: 0.999
+  swa_start: 0.5
+  keep: best
+  device: cpu
+  tuned: true
+  capture: true
+  compile: false
+  precision: fp32
+  tensorboard: false
+evaluate:
+  suite: quick
+  limit: 1000
+  split: test
+natural_twin: false
+without_teacher: {}
