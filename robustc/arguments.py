@@ -10,7 +10,8 @@ from typing import Any, ParamSpec, TypeVar
 
 from robustc.errors import InputError
 
-Arguments, Result = ParamSpec("Arguments"), TypeVar("Result")
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 
 def checked(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
