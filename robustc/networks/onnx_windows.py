@@ -64,6 +64,14 @@ def resize(x: Tensor, _: Any = None, scales: Tensor | None = None, sizes: Tensor
         if policy != b"stretch":
             factors = [(min if policy == b"not_larger" else max)(factors)] * len(axes)
             lengths = [int(factors[0] * x.shape[axis] + 0.5) for axis in axes]
+    bilinear = a.get("mode") == b"linear" and not a.get("antialias") and policy == b"stretch" and sizes is not None
+    centred = a.get("coordinate_transformation_mode", b"half_pixel") == b"half_pixel"
+    if (
+        bilinear
+        and centred
+        and [axis for axis, factor in zip(axes, factors, strict=True) if factor != 1] == [2, 3] == [*range(2, x.dim())]
+    ):
+        return functional.interpolate(x, lengths[-2:], mode="bilinear")  # as in our own files, and to the last bit
     for axis, length, factor in zip(axes, lengths, factors, strict=True):
         if factor != 1:
             weights = _resizing(x.shape[axis], length, factor, x.device, **a)

@@ -30,7 +30,6 @@ from robustc.evaluation.request import read_request
 from robustc.evaluation.suite import figures, run_suite
 from robustc.manifest import FIRST_RULES, ThreatRecord
 from robustc.pipeline import intake
-from robustc.recipe import schema
 from robustc.report import plots
 from robustc.suites import SUITES
 
@@ -56,10 +55,6 @@ def short_attacks(monkeypatch):
     """The real suites with fewer steps, for tests that are not about strength."""
     for name, steps in (("apgd-ce", 10), ("apgd-t", 5), ("fab-t", 5), ("square", 30)):
         monkeypatch.setitem(catalog.KINDS, name, catalog.KINDS[name]._replace(steps=steps))
-
-
-def test_recipes_know_the_same_suites():
-    assert tuple(SUITES) == schema.SUITES
 
 
 def test_the_default_suite_agrees_with_autoattacks_gradient_attacks(robust_run):

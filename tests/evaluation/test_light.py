@@ -51,7 +51,7 @@ def test_levelling_is_pillows_autocontrast_for_grey_and_undoes_light_that_clips_
     x = scenes()
     x -= x.amin((2, 3), keepdim=True)
     for name in ("half", "quarter", "warm", "cool", "flat"):
-        torch.testing.assert_close(levelled(LIGHTS[name].apply(x)), levelled(x))
+        torch.testing.assert_close(levelled(LIGHTS[name](x)), levelled(x))
     faint = levelled(x.mean((2, 3), keepdim=True).lerp(x, 0.1))
     assert (faint.amax((2, 3)) - faint.amin((2, 3))).min() > 0.79
 

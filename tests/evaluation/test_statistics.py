@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from robustc.accuracy import interval
 from robustc.console import budget
 from robustc.evaluation import statistics
 
@@ -10,7 +11,7 @@ from robustc.evaluation import statistics
     [(81, 263, [25.53, 36.62]), (15, 148, [6.24, 16.05]), (0, 20, [0, 16.11]), (1, 29, [0.61, 17.18])],
 )
 def test_wilsons_interval(count, total, ends):
-    assert statistics.interval(count, total) == pytest.approx(ends, abs=0.01)
+    assert interval(count, total) == pytest.approx(ends, abs=0.01)
 
 
 def test_calibration_error():
