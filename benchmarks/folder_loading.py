@@ -34,18 +34,18 @@ def write_photos(root: Path, count: int) -> None:
 def load(folder: str, cache: str, checked: bool) -> dict[str, Any]:
     os.environ["ROBUSTC_CACHE"] = cache
     from robustc.data import decode
-    from robustc.data.kinds import read_source
-    from robustc.data.signatures import SIGNATURE
-    from robustc.data.sources import dataset_of
+    from robustc.data.copies.signatures import SIGNATURE
+    from robustc.data.load import dataset_of
+    from robustc.data.sources.kinds import read_source
     from robustc.hardware import peak_memory, pick_device
-    from robustc.manifest import FIRST_RULES, RULES
+    from robustc.manifest import TODAY, Rules
     from robustc.recipe.schema import Data
 
     options, started = Data(source=folder, image_size=READ), time.perf_counter()
     if not checked:  # the baseline only decodes
         decode.signature_of = lambda *_: np.zeros((), SIGNATURE)
-    source = read_source(options, RULES)
-    dataset_of(source, options, RULES if checked else FIRST_RULES, search=checked).record(options)
+    source = read_source(options)
+    dataset_of(source, options, TODAY if checked else Rules(1), search=checked).record(options)
     return {"seconds": round(time.perf_counter() - started, 1), "peak_mb": peak_memory(pick_device("cpu")) // 10**6}
 
 

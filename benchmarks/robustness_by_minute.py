@@ -24,7 +24,7 @@ from art.estimators.classification import PyTorchClassifier
 import robustc
 from robustc.bench import noise_trainer
 from robustc.data.batches import as_pixels
-from robustc.data.splits import Split
+from robustc.data.listing import Split
 from robustc.evaluation.request import read_request
 from robustc.evaluation.suite import figures, run_suite
 from robustc.files import read_json, write_json

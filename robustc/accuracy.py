@@ -1,19 +1,20 @@
 """An accuracy, in percent, and what to hold it against."""
 
 import math
-
-import numpy as np
+from collections import Counter
+from collections.abc import Iterable
+from typing import SupportsInt
 
 _Z_95 = 1.959964
 
 
-def share(count: int | np.integer, total: int | np.integer) -> float:
+def share(count: SupportsInt, total: SupportsInt) -> float:
     return round(100 * int(count) / int(total), 2)
 
 
-def commonest(labels: np.ndarray) -> int:
+def commonest(labels: Iterable[int]) -> int:
     """How many images the largest class has."""
-    return int(np.bincount(labels).max())
+    return max(Counter(labels).values())
 
 
 def interval(count: int, total: int) -> tuple[float, float]:

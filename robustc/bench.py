@@ -14,7 +14,7 @@ import torch
 
 from robustc.console import progress
 from robustc.data.dataset import Dataset
-from robustc.data.splits import Split
+from robustc.data.listing import Split
 from robustc.errors import InputError
 from robustc.hardware import cudnn_settings, describe, peak_memory, pick_device
 from robustc.networks.build import specify

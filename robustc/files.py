@@ -13,6 +13,8 @@ import platformdirs
 
 from robustc.errors import InputError
 
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]  # a short text fits any 8-bit one
+
 
 def cache_folder(kind: str) -> Path:
     root = os.environ.get("ROBUSTC_CACHE") or platformdirs.user_cache_dir("robustc")
@@ -44,6 +46,17 @@ def write_text(path: Path, text: str) -> None:
 
 def write_json(path: Path, document: Any) -> None:
     write_text(path, json.dumps(document, indent=2, allow_nan=False) + "\n")
+
+
+def read_text(path: Path) -> str:
+    """Of a file that a person saved. What is valid UTF-8 is that, unless it has the NULs of UTF-16."""
+    from charset_normalizer import from_path
+
+    matches = from_path(path, threshold=1, cp_isolation=_ENCODINGS)
+    if not matches:
+        raise InputError(f"{path} is not text in a known encoding. Save it as UTF-8.")
+    best = min(matches, key=lambda match: "utf_8" not in match.could_be_from_charset or "\0" in str(match))
+    return str(best).lstrip("\ufeff")
 
 
 def read_json(path: Path, cure: str) -> dict[str, Any]:

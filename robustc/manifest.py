@@ -1,13 +1,31 @@
 """manifest.json: all that is needed to rebuild a run's student and know what it was trained on."""
 
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict
 
 FORMAT = 1
 IN_MEMORY = "the given images"  # as a source
-# How a run lists, reads, splits and shrinks its images. It keeps the rules that it began with; docs/data.md has both.
-FIRST_RULES, RULES = 1, 2
+RULES = 3
+
+
+class Rules(NamedTuple):
+    """How a source is listed and split. A run keeps those that it began with: see data/migrate.py."""
+
+    number: int = RULES
+    classes: tuple[str, ...] = ()  # of a model that exists. Such a name is a class, whatever else it may mean.
+
+    @property
+    def reads_faithfully(self) -> bool:
+        """With colour profiles, the images' own white, and antialiasing."""
+        return self.number > 1
+
+    @property
+    def draws_by_content(self) -> bool:
+        return self.number > 1
+
+
+TODAY = Rules()
 
 
 class Record(BaseModel):
@@ -67,8 +85,8 @@ class DataRecord(Record):
     test_fingerprint: str
     training_marks: list[str] = []  # of a few training images, to notice them among test images
     images: dict[str, int]
-    rules: int = FIRST_RULES
-    options: dict[str, str] = {}  # those of image_column, label_column and group that were given
+    rules: int = 1
+    options: dict[str, str] = {}  # those of image_column, label_column, class_level and group that were given
     also_seen: list[str] = []  # the fingerprints of what its teachers and its starting weights were trained on
 
 
@@ -95,6 +113,10 @@ class ModelCard(Record):
     threat: ThreatRecord
     data: DataRecord
     weights_sha256: str | None = None
+
+    @property
+    def rules(self) -> Rules:
+        return Rules(self.data.rules, tuple(self.classes))
 
 
 class Choice(Record):

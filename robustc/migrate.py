@@ -1,6 +1,6 @@
 """All that knows what earlier releases stored. Each function brings one kind of document up to date as it is read.
 
-The data loader also keeps its first rules for splitting a folder, since a run that began with them must keep them.
+`data/migrate.py` does the same for images.
 """
 
 from typing import Any

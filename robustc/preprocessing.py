@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from PIL import Image
 
-from robustc.manifest import FIRST_RULES, ModelCard
+from robustc.manifest import ModelCard
 
 _FITS = {
     "crop": "crop the largest centred square, then resize with Pillow's bicubic filter",
@@ -46,7 +46,7 @@ class Preprocessing(NamedTuple):
     def of(cls, card: ModelCard) -> "Preprocessing":
         """robustc's own models normalise for themselves."""
         spec = card.model
-        return cls(spec.image_size, spec.channels, spec.fit, spec.white_level, card.data.rules > FIRST_RULES)
+        return cls(spec.image_size, spec.channels, spec.fit, spec.white_level, card.rules.reads_faithfully)
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -18,9 +18,9 @@ from typer.testing import CliRunner
 from robustc.cli.main import app
 from robustc.data.batches import Images, gather
 from robustc.data.dataset import Dataset
-from robustc.data.public import read_public
-from robustc.data.sources import load_dataset
-from robustc.data.splits import Split
+from robustc.data.listing import Split
+from robustc.data.load import load_dataset
+from robustc.data.sources.public import read_public
 from robustc.models.model import Model
 from robustc.networks.build import build, specify
 from robustc.networks.store import load_teacher

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from helpers import refused, write_images
-from robustc.data import kinds
+from robustc.data.sources import kinds
 
 pytestmark = pytest.mark.slow
 

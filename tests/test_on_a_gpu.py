@@ -7,7 +7,7 @@ import torch
 import robustc
 from helpers import TINY, learner, network, stop_after
 from robustc.data.batches import as_pixels
-from robustc.data.splits import Split
+from robustc.data.listing import Split
 from robustc.networks.classifier import evaluating
 from robustc.speed.fold import FrozenCopy
 from robustc.train.execution import Execution

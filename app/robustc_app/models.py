@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from robustc.console import compact
-from robustc.data.splits import Split
+from robustc.data.listing import Split
 from robustc.errors import InputError
 from robustc.evaluation.suite import measuring
 from robustc.models.adapt import on_the_same_pixels

@@ -10,7 +10,7 @@ import numpy as np
 
 from robustc.accuracy import commonest, share
 from robustc.data.for_model import load_training_images
-from robustc.data.splits import Split
+from robustc.data.listing import Split
 from robustc.errors import InputError
 from robustc.evaluation.request import at_least, read_request
 from robustc.evaluation.suite import measuring, strongest_possible

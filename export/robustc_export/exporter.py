@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 
 from robustc.console import say
-from robustc.data.splits import Split
+from robustc.data.listing import Split
 from robustc.report.export_table import FileRow, Int8Try
 from robustc_export.description import gate_note
 from robustc_export.gate import Gate

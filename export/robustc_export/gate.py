@@ -10,7 +10,7 @@ from torch import Tensor
 
 from robustc.attacks.search import Logits
 from robustc.data.batches import gather
-from robustc.data.splits import Split
+from robustc.data.listing import Split
 from robustc.errors import InputError
 from robustc.evaluation.diagnostics import worst_found
 from robustc.evaluation.request import Request

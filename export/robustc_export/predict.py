@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from robustc.console import warn
-from robustc.data.listing import images_under
+from robustc.data.sources.files import images_under
 from robustc.errors import InputError
 from robustc_export.predictor import label_images, listed
 from robustc_export.runtime import Runtime

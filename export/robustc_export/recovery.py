@@ -15,7 +15,7 @@ from robustc.attacks.pgd import pgd
 from robustc.attacks.threat import Threat
 from robustc.console import progress
 from robustc.data.batches import gather, in_order
-from robustc.data.splits import Split
+from robustc.data.listing import Split
 from robustc.evaluation.diagnostics import worst_found
 from robustc.hardware import reseed
 from robustc.losses import kl

@@ -54,5 +54,6 @@ def _print(summary: dict[str, Any]) -> None:
         f"{summary['test_duplicates']:,}. Pictures with two labels: {summary['label_conflicts']:,}."
     )
     print(f"Samples and duplicates: {printable(summary['page'])}")
+    print(f"Verdict: {'see the warnings' if summary['warnings'] else 'the checks found nothing amiss'}.")
     for warning in summary["warnings"]:
         warn(warning)

@@ -1,1 +1,1 @@
-"""From a data source to batches of pixels."""
+"""From a source to batches, in a line: `sources` lists, `split` divides, `decode` reads, and `batches` draws."""

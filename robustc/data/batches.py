@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from robustc.data.augment import resized_crop, shift_and_flip
-from robustc.data.splits import Split
+from robustc.data.listing import Split
 from robustc.recipe.schema import Data
 
 _MOST_OF_FREE_GPU_MEMORY, _COPY_ROWS = 0.4, 1024

@@ -4,12 +4,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from robustc.data.splits import Split
+from robustc.data.listing import Split
 from robustc.files import content_key
-from robustc.manifest import RULES, DataRecord
+from robustc.manifest import TODAY, DataRecord, Rules
 from robustc.recipe.schema import Data
 
 _MARKS = 128
+_KEPT = ("image_column", "label_column", "class_level", "group")  # which it takes to list the source again
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,7 @@ class Dataset:
     val: Split
     test: Split
     other: Split | None = None  # data.extra or data.unlabelled
-    rules: int = RULES
+    rules: Rules = TODAY
     white_level: float | None = None
     warnings: list[str] = field(default_factory=list)  # but for those about the test images, which evaluation gives
     also_seen: tuple[str, ...] = ()
@@ -59,13 +60,13 @@ class Dataset:
     def record(self, options: Data) -> DataRecord:
         return DataRecord(
             source=options.source,
-            rules=self.rules,
+            rules=self.rules.number,
             split_seed=options.split_seed,
             val_size=options.val_size,
             fingerprint=self.fingerprint,
             test_fingerprint=self.test.fingerprint,
             training_marks=self.train.first(_MARKS).marks(),
             images=self.counts(options),
-            options=options.model_dump(include={"image_column", "label_column", "group"}, exclude_none=True),
+            options={key: str(value) for key in _KEPT if (value := getattr(options, key)) is not None},
             also_seen=list(self.also_seen),
         )

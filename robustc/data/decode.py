@@ -11,6 +11,9 @@ import numpy as np
 
 from robustc.console import progress
 from robustc.cores import usable_cores
+from robustc.data.copies.names import firsts_by_name
+from robustc.data.copies.search import Finder, copy_groups, joined
+from robustc.data.copies.signatures import SIGNATURE, signature_of
 from robustc.data.images import (
     UNREADABLE,
     ImageFile,
@@ -21,9 +24,8 @@ from robustc.data.images import (
     stamp_of,
     why_unreadable,
 )
-from robustc.data.signatures import SIGNATURE, signature_of
-from robustc.data.splits import Split
-from robustc.data.stored import StoredImages, cached, remembered
+from robustc.data.listing import Source, Split
+from robustc.data.stored import Stamp, StoredImages, cached, remembered
 from robustc.errors import InputError, some_of
 from robustc.preprocessing import Preprocessing
 
@@ -41,7 +43,7 @@ class Unreadable(InputError):
 
 def own_shape(split: Split) -> tuple[int, int]:
     """The size and channel count to use when the recipe gives none."""
-    if split.images.dtype != object:
+    if not split.is_files:
         side, channels = min(split.images.shape[1:3]), split.images.shape[3]
     else:
         sides = []
@@ -74,16 +76,34 @@ def signed(split: Split, preprocessing: Preprocessing) -> Split:
     """With its signatures. Files that have none yet are read for that, and stay paths."""
     if split.signatures is not None:
         return split
-    if split.images.dtype == object:
+    if split.is_files:
         return _with_signatures_of_files(split, [*map(stamp_of, split.images)], preprocessing)
     return replace(split, signatures=remembered(["signatures", split.fingerprint], lambda: signatures_of(split.images)))
+
+
+def with_copies(source: Source, preprocessing: Preprocessing, decode: bool, find: Finder | None = None) -> Source:
+    """Each image gets a number that it shares with its copies. With `decode`, files are read only once for both."""
+    source = source.each(lambda it: decoded(it, preprocessing, on_disk=True) if decode else signed(it, preprocessing))
+    splits = list(source.splits.values())
+    groups = find(np.concatenate([split.signatures for split in splits])) if find else copies_among(splits)
+    parts = iter(np.split(groups, np.cumsum([len(split) for split in splits])))
+    return source.each(lambda split: replace(split, copies=next(parts)))
+
+
+def copies_among(splits: list[Split]) -> np.ndarray:
+    """By their pixels or their names. They must be `signed`."""
+    groups = copy_groups(np.concatenate([split.signatures for split in splits]))
+    if any(split.files is None for split in splits):
+        return groups
+    files, labels = (np.concatenate([getattr(split, name) for split in splits]) for name in ("files", "labels"))
+    return joined(groups, np.arange(len(groups)), firsts_by_name(files, labels))
 
 
 def signatures_of(pixels: np.ndarray) -> np.ndarray:
     return np.fromiter((signature_of(from_array(image))[()] for image in pixels), SIGNATURE, len(pixels))
 
 
-def _with_signatures_of_files(split: Split, stamps: list[tuple[str, int, int]], preprocessing: Preprocessing) -> Split:
+def _with_signatures_of_files(split: Split, stamps: list[Stamp], preprocessing: Preprocessing) -> Split:
     def read() -> np.ndarray:
         signatures = np.zeros(len(split), SIGNATURE)
         deque(_decode(split.images, stamps, preprocessing, signatures, fit=False), maxlen=0)
@@ -92,13 +112,13 @@ def _with_signatures_of_files(split: Split, stamps: list[tuple[str, int, int]], 
     return replace(split, files=split.images, signatures=remembered(_signatures_key(stamps, preprocessing), read))
 
 
-def _signatures_key(stamps: list[tuple[str, int, int]], preprocessing: Preprocessing) -> list[object]:
+def _signatures_key(stamps: list[Stamp], preprocessing: Preprocessing) -> list[object]:
     return ["signatures", preprocessing.white_level, preprocessing.profiles, stamps]
 
 
 def _decode(
     files: np.ndarray,
-    stamps: list[tuple[str, int, int]],
+    stamps: list[Stamp],
     preprocessing: Preprocessing,
     signatures: np.ndarray,
     fit: bool = True,

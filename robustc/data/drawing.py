@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from robustc.data.duplicates import joined
-from robustc.data.signatures import key_of
-from robustc.data.splits import Source, Split
+from robustc.data.copies.search import joined
+from robustc.data.copies.signatures import key_of
+from robustc.data.listing import Source, Split
 from robustc.errors import InputError
 from robustc.recipe.schema import Data
 

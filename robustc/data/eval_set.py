@@ -5,11 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
-from robustc.data.decode import signed
-from robustc.data.duplicates import copy_groups
-from robustc.data.kinds import is_published
-from robustc.data.splits import Split
+from robustc.data.decode import copies_among, signed
+from robustc.data.listing import Split
 from robustc.preprocessing import Preprocessing
+from robustc.recipe.schema import is_published
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,7 @@ class EvalSet:
         """Each new image that repeats an earlier one and its label. A published set is left as others quote it."""
         again = np.zeros(len(self.given), bool)
         if not is_published(self.source):
-            groups = copy_groups(signed(self.given, Preprocessing()).signatures)
+            groups = copies_among([signed(self.given, Preprocessing())])
             again = np.ones_like(again)
             again[np.unique(np.stack([groups, self.given.labels], 1), axis=0, return_index=True)[1]] = False
         return again if self.given.repeats is None else again & ~self.given.repeats

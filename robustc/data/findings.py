@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from robustc.data.dataset import Dataset
-from robustc.data.splits import Split
+from robustc.data.listing import Split
 from robustc.errors import some_of
 
 WORTH_A_WARNING = 0.02  # of a split's images; fewer copies move a figure by less than its interval

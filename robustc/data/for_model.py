@@ -6,18 +6,17 @@ from pathlib import Path
 
 import numpy as np
 
+from robustc.data.copies.search import copied_from
 from robustc.data.decode import decoded, signed
-from robustc.data.drawing import TEST_SHARE
-from robustc.data.duplicates import copied_from
 from robustc.data.findings import about_test_images
-from robustc.data.kinds import is_published, read_source
+from robustc.data.listing import Source, Split
 from robustc.data.seen import options_of, seen_by, with_repeats
-from robustc.data.sources import as_for_training, three_splits
-from robustc.data.splits import Source, Split
+from robustc.data.sources.kinds import read_source
+from robustc.data.split import sampled, three_splits
 from robustc.errors import InputError
-from robustc.manifest import FIRST_RULES, RULES, ModelCard
+from robustc.manifest import RULES, ModelCard, Rules
 from robustc.preprocessing import Preprocessing
-from robustc.recipe.schema import Data
+from robustc.recipe.schema import Data, is_published
 
 _SUSPICIOUS_OVERLAP = 3  # of the few images that a card has marks of
 _SAME_FOLDER = 0.5  # of its images were learned from
@@ -39,7 +38,7 @@ def load_test_images(
     if unsplit and card.data.training_marks and (held_out := _held_out_again(images, seen, options, card, warnings)):
         images, unsplit = held_out, False
 
-    images = with_originals(images.sample(limit), preprocessing)
+    images = with_originals(sampled(images, limit, name), preprocessing)
     marked = len(set(images.marks()) & set(card.data.training_marks))
     if unsplit and card.data.training_marks and (own or (seen is None and marked >= _SUSPICIOUS_OVERLAP)):
         raise InputError(
@@ -86,20 +85,22 @@ def _training_split(name: str, card: ModelCard) -> Split:
     if not (is_published(name) or Path(name).exists()):
         raise InputError(f"{name} is no longer there. Give --data a folder with both train/ and test/.")
     source, options = _read(name, card)
-    train = three_splits(
-        as_for_training(source, options, card.data.rules), options, Preprocessing.of(card), search=False
-    )[0]
+    train = three_splits(source, options, _rules(name, card), Preprocessing.of(card)).splits["train"]
     return _in_the_models_classes(train, source, name, card)[0]
 
 
+def _rules(name: str, card: ModelCard) -> Rules:
+    return card.rules if name == card.data.source else card.rules._replace(number=RULES)
+
+
 def _read(name: str, card: ModelCard, test_only: bool = False) -> tuple[Source, Data]:
-    """Another source than the model's own is read by today's rules, and with its columns and groups if it has them."""
-    options, rules = options_of(card.data, name), card.data.rules if name == card.data.source else RULES
+    """Another source than the model's own is read with its columns and groups, if it has them."""
+    options, rules = options_of(card.data, name), _rules(name, card)
     if name != card.data.source and card.data.options:
         with suppress(InputError):
-            return read_source(options, rules, card.classes, test_only), options
+            return read_source(options, rules, test_only), options
         options = options.model_copy(update=dict.fromkeys(card.data.options))
-    return read_source(options, rules, card.classes, test_only), options
+    return read_source(options, rules, test_only), options
 
 
 def _held_out_again(
@@ -107,18 +108,15 @@ def _held_out_again(
 ) -> Split | None:
     """The test split that training drew from these images, or None if it did not have them."""
     preprocessing = Preprocessing.of(card)
-    if card.data.rules == FIRST_RULES:
-        test = images.hold_out(max(1, round(len(images) * TEST_SHARE)), options.split_seed)[1].first(None)
-        return test if test and decoded(test, preprocessing).fingerprint == card.data.test_fingerprint else None
     keys, own = signed(images, preprocessing).signatures["key"], options.source == card.data.source
     if not own and (seen is not None and np.isin(keys, seen["key"]).mean() < _SAME_FOLDER):
         return None
     try:
-        test = three_splits(Source(card.classes, images, None, None), options, preprocessing, search=False)[2]
+        test = three_splits(Source(card.classes, images, None, None), options, card.rules, preprocessing).splits["test"]
     except InputError:
         return None
     if decoded(test, preprocessing).fingerprint != card.data.test_fingerprint:
-        if not own and seen is None:
+        if not card.rules.draws_by_content or (not own and seen is None):
             return None
         warnings.append(
             f"{options.source} holds training images, and has changed since. The same split was drawn again, "

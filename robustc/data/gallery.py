@@ -4,7 +4,7 @@ import zipfile
 
 import numpy as np
 
-from robustc.data.splits import Split
+from robustc.data.listing import Split
 from robustc.errors import InputError
 from robustc.files import replacing
 from robustc.runs import Run

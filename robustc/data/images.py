@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from robustc.data.colour import in_8_bits, is_deep, plain, read_low_bytes
-from robustc.data.stored import stamp
+from robustc.data.stored import Stamp, stamp
 from robustc.errors import first_line
 from robustc.preprocessing import Preprocessing
 
@@ -41,9 +41,8 @@ class Embedded:
 ImageFile = Path | Embedded
 
 
-def stamp_of(file: ImageFile) -> tuple[str, int, int]:
-    """A name, the size in bytes, and a number. They change when the file does."""
-    return (file.container.name, file.length, file.offset) if isinstance(file, Embedded) else stamp(file)
+def stamp_of(file: ImageFile) -> Stamp:
+    return (file.container.name, file.length, str(file.offset)) if isinstance(file, Embedded) else stamp(file)
 
 
 def why_unreadable(error: Exception) -> str:

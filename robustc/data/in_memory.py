@@ -9,9 +9,9 @@ import torch
 from PIL import Image
 from torch.utils.data import DataLoader, IterableDataset
 
-from robustc.data.archive import MAX_CLASSES, checked_labels
 from robustc.data.images import fitted, from_array, upright
-from robustc.data.splits import Source, Split
+from robustc.data.listing import Source, Split
+from robustc.data.sources.archive import MAX_CLASSES, checked_labels
 from robustc.errors import InputError, first_line
 from robustc.preprocessing import Preprocessing
 

@@ -7,17 +7,17 @@ from pathlib import Path
 
 import numpy as np
 
+from robustc.data.copies.search import copied_from
 from robustc.data.dataset import Dataset
 from robustc.data.decode import signed
-from robustc.data.duplicates import copied_from
-from robustc.data.kinds import is_published, read_source
-from robustc.data.sources import as_for_training, three_splits
-from robustc.data.splits import Split
+from robustc.data.listing import Split
+from robustc.data.sources.kinds import read_source
+from robustc.data.split import three_splits
 from robustc.data.stored import recalled, remembered
 from robustc.errors import InputError
-from robustc.manifest import FIRST_RULES, DataRecord, ModelCard
+from robustc.manifest import DataRecord, ModelCard
 from robustc.preprocessing import Preprocessing
-from robustc.recipe.schema import Data
+from robustc.recipe.schema import Data, is_published
 
 _QUICK_TO_READ = ("sample",)  # the other published sets may have to be downloaded
 
@@ -84,11 +84,9 @@ def _from_its_source(card: ModelCard) -> np.ndarray | None:
         return None
     with suppress(InputError):
         options = options_of(record)
-        source = read_source(options, record.rules, card.classes)
-        by_position = record.rules == FIRST_RULES and not (source.test or source.val)
-        train, val, test = three_splits(
-            as_for_training(source, options, record.rules), options, preprocessing, search=False
-        )
+        source = read_source(options, card.rules)
+        by_position = not (card.rules.draws_by_content or source.test or source.val)
+        train, val, test = three_splits(source, options, card.rules, preprocessing).splits.values()
         if by_position and (len(train), len(test)) != (record.images["train"], record.images["test"]):
             return None  # the folder has changed, and its old split cannot be drawn again
         return np.concatenate([signed(split, preprocessing).signatures for split in (train, val)])

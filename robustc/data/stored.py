@@ -5,24 +5,37 @@ import hashlib
 import math
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
+from filelock import FileLock, Timeout
 
 from robustc.files import cache_folder, content_key, replacing, write_text
 
 _CHUNK_BYTES = 2**25
+Stamp = tuple[str, int, str]  # a name, the size in bytes, and the rest. It changes when the file does.
 
 
-def stamp(path: Path) -> tuple[str, int, int]:
-    """Changes when the file does."""
+def stamp(path: Path) -> Stamp:
+    """Files out of an archive may share their size and time, and swap places. Which file it is then tells."""
     try:
         status = path.stat()
     except OSError:  # a broken link, which decoding names
-        return str(path), 0, 0
-    return str(path), status.st_size, status.st_mtime_ns
+        return str(path), 0, ""
+    return str(path), status.st_size, f"{status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[IO[bytes]]:
+    """A large file in the cache. What a killed process left half written goes first: no one holds its lock."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    for partial in (*path.parent.glob(".*.pixels.*.partial"), *path.parent.glob(".*.files.*.partial")):
+        with suppress(Timeout), FileLock(path.with_name(f"{partial.name[1:].rsplit('.', 2)[0]}.lock"), timeout=0):
+            partial.unlink(missing_ok=True)
+    with FileLock(f"{path}.lock"), replacing(path) as scratch, scratch.open("wb") as file:
+        yield file
 
 
 class StoredImages:
@@ -60,7 +73,8 @@ class StoredImages:
         return (self if self._rows is None else cached(self._key, self.shape, self.chunks()))._map()
 
     def _map(self) -> np.ndarray:
-        return np.memmap(self._file, self.dtype, "c", self._offset, self._whole)
+        # Read-only, since the system sets memory aside for the whole of a map that could be written to.
+        return np.memmap(self._file, self.dtype, "r", self._offset, self._whole)
 
     def chunks(self) -> Iterator[np.ndarray]:
         rows = max(1, _CHUNK_BYTES * len(self) // self.size)
@@ -82,7 +96,7 @@ def cached(key: Any, shape: tuple[int, ...], images: Iterable[np.ndarray]) -> St
     """The images that `key` stands for. `images` is read, a part at a time, only if they are not in the cache."""
     path = cache_folder("decoded") / f"{content_key([key, shape])}.pixels"
     if stamp(path)[1] != math.prod(shape):
-        with replacing(path) as scratch, scratch.open("wb") as file:
+        with writing(path) as file:
             file.writelines(part.tobytes() for part in images)
     return StoredImages(path, shape)
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from robustc.data.splits import Split
+from robustc.data.listing import Split
 from robustc.evaluation.corrupted import in_other_light, under_corruptions
 from robustc.evaluation.request import Request
 from robustc.evaluation.suite import figures, run_suite, strongest_possible

@@ -12,7 +12,7 @@ from robustc.attacks.light import LIGHTS, in_light
 from robustc.attacks.search import predicted
 from robustc.console import progress
 from robustc.data.batches import in_order
-from robustc.data.splits import Split
+from robustc.data.listing import Split
 from robustc.hardware import reseed
 from robustc.models.model import Model
 

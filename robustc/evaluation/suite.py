@@ -9,7 +9,7 @@ import torch
 from robustc.accuracy import commonest, interval, share
 from robustc.attacks.catalog import named_attack
 from robustc.console import say
-from robustc.data.splits import Split
+from robustc.data.listing import Split
 from robustc.evaluation.checks import probe
 from robustc.evaluation.request import Request
 from robustc.evaluation.surrogate import with_surrogate

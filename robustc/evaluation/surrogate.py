@@ -9,7 +9,7 @@ import torch
 
 from robustc.console import warn
 from robustc.data.batches import in_order
-from robustc.data.splits import Split
+from robustc.data.listing import Split
 from robustc.errors import InputError
 from robustc.files import content_key
 from robustc.hardware import reseed

@@ -6,7 +6,7 @@ import numpy as np
 
 from robustc.accuracy import commonest, interval, share
 from robustc.attacks.catalog import named_attack
-from robustc.data.splits import Split
+from robustc.data.listing import Split
 from robustc.evaluation.diagnostics import full_pgd_diagnostics
 from robustc.evaluation.request import Request
 from robustc.evaluation.suite import figures, run_suite

@@ -3,7 +3,7 @@
 import numpy as np
 
 from robustc.attacks.catalog import named_attack
-from robustc.data.splits import Split
+from robustc.data.listing import Split
 from robustc.evaluation.checks import failing_attacks, other_findings
 from robustc.evaluation.request import Request
 from robustc.evaluation.worst_case import Evaluation

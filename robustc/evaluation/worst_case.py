@@ -16,7 +16,7 @@ from robustc.attacks.search import Search, Victim, predicted
 from robustc.attacks.threat import Threat
 from robustc.console import progress, say
 from robustc.data.batches import gather, in_order
-from robustc.data.splits import Split
+from robustc.data.listing import Split
 from robustc.evaluation.before_resize import on_stored_photo
 from robustc.evaluation.cache import CacheEntry, Progress
 from robustc.hardware import reseed

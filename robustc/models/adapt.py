@@ -20,7 +20,7 @@ from robustc.console import say
 from robustc.data.batches import gather
 from robustc.data.decode import own_shape
 from robustc.data.for_model import with_originals
-from robustc.data.splits import Split
+from robustc.data.listing import Split
 from robustc.errors import InputError, RobustcError, first_line, some_of
 from robustc.files import content_key
 from robustc.models.model import Model, default_batch_size

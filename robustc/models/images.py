@@ -9,16 +9,17 @@ from robustc.data.eval_set import EvalSet
 from robustc.data.findings import about_test_images
 from robustc.data.for_model import load_test_images
 from robustc.data.in_memory import read_in_memory
-from robustc.data.kinds import is_published, read_source
+from robustc.data.listing import Source
 from robustc.data.seen import with_repeats
-from robustc.data.splits import Source
+from robustc.data.sources.kinds import read_source
+from robustc.data.split import sampled
 from robustc.errors import InputError
-from robustc.manifest import IN_MEMORY, RULES, ModelCard
+from robustc.manifest import IN_MEMORY, ModelCard, Rules
 from robustc.models.adapt import with_its_own_pixels
 from robustc.models.model import Model
 from robustc.preprocessing import Preprocessing
 from robustc.recipe.locate import find_source, is_location
-from robustc.recipe.schema import TEACHERS_CLASSES, Data
+from robustc.recipe.schema import TEACHERS_CLASSES, Data, is_published
 
 Listed = tuple[str, Source]  # a name, and its images, which are not yet decoded
 _MOST_IMAGES_SEARCHED, _LARGEST_ARCHIVE_SEARCHED = 200_000, 2 * 10**9  # ImageNet would take hours to read
@@ -31,7 +32,9 @@ def load_images(model: Model, data: Any, limit: int | None, listed: Listed | Non
     name, source = listed or list_images(data, limit, model.preprocessing)
     test = source.test or source.val or source.train
     assert test is not None
-    model, images = with_its_own_pixels(model, test.sample(limit), source.classes, source.named, name == IN_MEMORY)
+    model, images = with_its_own_pixels(
+        model, sampled(test, limit, name), source.classes, source.named, name == IN_MEMORY
+    )
     if (train := source.train) and train is not test and len(train) <= _MOST_IMAGES_SEARCHED and not is_published(name):
         with suppress(Unreadable):  # the report then says that it does not know
             images = with_repeats(images, signed(train, model.preprocessing).signatures, model.preprocessing)
@@ -45,8 +48,8 @@ def list_images(data: Any, limit: int | None, stated: Preprocessing, classes: li
     options = Data(source=find_source(data))
     if options.source.lower().endswith(".npz") and Path(options.source).stat().st_size < _LARGEST_ARCHIVE_SEARCHED:
         with suppress(InputError):  # it need hold no training images
-            return options.source, read_source(options, RULES)
-    return options.source, read_source(options, RULES, classes or (), test_only=True)
+            return options.source, read_source(options)
+    return options.source, read_source(options, Rules(classes=tuple(classes or ())), test_only=True)
 
 
 def images_for(card: ModelCard, data: Any, limit: int | None) -> EvalSet:

@@ -8,9 +8,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from charset_normalizer import from_path
-
 from robustc.errors import InputError, some_of
+from robustc.files import read_text
 from robustc.models.model import Model
 from robustc.preprocessing import Normalisation, Preprocessing
 from robustc.recipe.schema import FITS, MAX_IMAGE_SIZE, architecture
@@ -138,10 +137,9 @@ def _classes(value: Any) -> list[str]:
 
 def _in_file(path: Path) -> list[Any]:
     """One name a line, or JSON: a list, or a mapping between names and numbers."""
-    decoded = from_path(path).best() if path.stat().st_size < _MOST_BYTES else None
-    if decoded is None:
+    if path.stat().st_size > _MOST_BYTES:
         raise InputError(f"--classes: {path} is not a list of names. Write one name on each line.")
-    text = str(decoded).removeprefix("\ufeff").strip()
+    text = read_text(path).strip()
     if path.suffix.lower() != ".json":
         lines = [line for line in text.splitlines() if line.strip()]
         return lines[0].split(",") if len(lines) == 1 else lines

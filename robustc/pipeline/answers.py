@@ -12,7 +12,7 @@ import torch
 
 from robustc.console import progress
 from robustc.data.batches import in_order
-from robustc.data.splits import Split
+from robustc.data.listing import Split
 from robustc.errors import RobustcError
 from robustc.files import cache_folder, content_key
 from robustc.models.model import default_batch_size

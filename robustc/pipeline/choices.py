@@ -8,13 +8,12 @@ from typing import Any
 
 from robustc.data.batches import pass_and_share
 from robustc.data.dataset import Dataset
-from robustc.data.kinds import is_published
 from robustc.errors import InputError
 from robustc.hardware import own_randomness
 from robustc.manifest import Choice
 from robustc.networks.network import Network
 from robustc.pipeline.probe import Probe
-from robustc.recipe.schema import HUB, NAMED_WEIGHTS, Recipe
+from robustc.recipe.schema import HUB, NAMED_WEIGHTS, Recipe, is_published
 from robustc.train.execution import Execution
 
 Choices = Mapping[str, Choice]  # by key

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from robustc.data.splits import Source, Split
+from robustc.data.listing import Source, Split
 from robustc.errors import InputError
 from robustc.models.images import Listed, images_for, list_images
 from robustc.models.stated import NOTHING

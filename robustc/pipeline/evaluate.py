@@ -11,6 +11,7 @@ from robustc.console import say
 from robustc.data.dataset import Dataset
 from robustc.data.eval_set import EvalSet
 from robustc.data.findings import about_test_images
+from robustc.data.split import sampled
 from robustc.errors import InputError
 from robustc.evaluation.evaluate import evaluate
 from robustc.evaluation.suite import measuring
@@ -68,7 +69,7 @@ def evaluate_model(model: Model, options: Options, listed: Listed | None = None)
 
 def evaluate_new_run(run: Run, data: Dataset, wanted: Evaluate, device: torch.device) -> None:
     on_test, options = wanted.split == "test", Options(suite=wanted.suite, limit=wanted.limit)
-    given = (data.test if on_test else data.val).sample(wanted.limit)
+    given = sampled(data.test if on_test else data.val, wanted.limit, run.manifest().data.source)
     warnings = about_test_images(given, data.classes, whole=len(given) == len(data.test)) if on_test else []
     with measuring(device):
         model = open_student(run, device)

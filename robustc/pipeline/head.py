@@ -5,7 +5,7 @@ import safetensors.torch
 from torch.nn.functional import linear
 
 from robustc.console import say
-from robustc.data.splits import Split
+from robustc.data.listing import Split
 from robustc.errors import InputError
 from robustc.files import cache_folder, file_hash
 from robustc.manifest import TeacherRecord

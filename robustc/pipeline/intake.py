@@ -8,24 +8,23 @@ import numpy as np
 from robustc.console import say, warn
 from robustc.data.dataset import Dataset
 from robustc.data.findings import about_test_images
-from robustc.data.kinds import is_published
 from robustc.errors import some_of
-from robustc.manifest import FIRST_RULES, RULES, Choice, Manifest
+from robustc.manifest import RULES, TODAY, Choice, Manifest, Rules
 from robustc.pipeline.choices import AUTO_KEYS, Choices, value_of
 from robustc.pipeline.identity import changed_keys, settings_of, stored_recipe
-from robustc.recipe.schema import TEACHERS_CLASSES, Data, Recipe
+from robustc.recipe.schema import TEACHERS_CLASSES, Data, Recipe, is_published
 from robustc.runs import Run, open_run
 
 
-def rules_for(recipe: Recipe, continued: Sequence[Run]) -> int:
+def rules_for(recipe: Recipe, continued: Sequence[Run]) -> Rules:
     """`continued` are the runs that this job may go on with. The likeliest of them decides."""
     if run := _likeliest(recipe, continued):
-        return run.manifest().data.rules
-    same_images = [card for card in parents(recipe) if card.data.source == recipe.data.source]
-    if recipe.data.group or is_published(recipe.data.source) or all(it.data.rules > FIRST_RULES for it in same_images):
-        return RULES
+        return run.manifest().rules
+    oldest = min((card.rules for card in parents(recipe) if card.data.source == recipe.data.source), default=TODAY)
+    if recipe.data.group or is_published(recipe.data.source) or oldest.number == RULES:
+        return TODAY
     say("The images are read and split as they were for the earlier run, so that its test images stay unseen.")
-    return FIRST_RULES
+    return oldest
 
 
 def choices_for(recipe: Recipe, continued: Sequence[Run]) -> dict[str, Choice]:

@@ -12,12 +12,12 @@ import torch
 
 from robustc.data.batches import pass_and_share
 from robustc.data.dataset import Dataset
+from robustc.data.load import load_dataset
 from robustc.data.seen import remember
-from robustc.data.sources import load_dataset
 from robustc.errors import InputError, RobustcError
 from robustc.files import file_hash
 from robustc.hardware import reseed
-from robustc.manifest import FIRST_RULES, RULES, Choice, Manifest, ModelSpec, ThreatRecord
+from robustc.manifest import TODAY, Choice, Manifest, ModelSpec, Rules, ThreatRecord
 from robustc.methods.registry import method_class
 from robustc.networks.build import build
 from robustc.networks.classifier import Classifier, Output
@@ -141,14 +141,17 @@ class Job:
 
 
 def prepare(
-    loaded: LoadedRecipe, data: Dataset | None = None, rules: int = RULES, earlier: Choices | None = None
+    loaded: LoadedRecipe, data: Dataset | None = None, rules: Rules = TODAY, earlier: Choices | None = None
 ) -> Job:
     """What was chosen `earlier` is not chosen again."""
     recipe = loaded.recipe
     execution = Execution.choose(recipe.train)
     if recipe.train.tensorboard:
         board.check_installed()
-    data = data or load_dataset(recipe.data, rules)
+    # A recipe that mixes unlabelled images in by their number can take however many the source has.
+    data = data or load_dataset(recipe.data, rules, bool(recipe.teacher) and recipe.data.unlabelled_share is None)
+    if data.other and not (recipe.data.extra or recipe.data.unlabelled):
+        recipe = with_values(recipe, {"data.unlabelled": recipe.data.source})
     remember(data)
     images = pass_and_share(data.train, data.other, recipe.data)[0]
     size, processes = min(recipe.train.batch_size, images), execution.group.size
@@ -202,7 +205,7 @@ def network_for(data: Dataset, arch: str, shape: Shape, frozen: bool = False) ->
 
 def antialiased(spec: ModelSpec, data: Dataset) -> ModelSpec:
     """If it shrinks these images. A bilinear halving is the average over blocks already."""
-    needed = data.rules > FIRST_RULES and spec.input_size < data.image_size != 2 * spec.input_size
+    needed = data.rules.reads_faithfully and spec.input_size < data.image_size != 2 * spec.input_size
     return spec.model_copy(update={"antialias": True}) if needed else spec
 
 

@@ -8,7 +8,7 @@ import safetensors.torch
 import torch
 
 from robustc.console import say, warn
-from robustc.data.splits import Split
+from robustc.data.listing import Split
 from robustc.data.stored import StoredImages
 from robustc.data.views import made_up_views
 from robustc.files import cache_folder, replacing, write_json

@@ -7,7 +7,7 @@ from robustc.data.dataset import Dataset
 from robustc.data.seen import after_learning_from, after_runs
 from robustc.errors import InputError, some_of
 from robustc.files import file_hash
-from robustc.manifest import RULES, ModelSpec, TeacherRecord
+from robustc.manifest import TODAY, ModelSpec, Rules, TeacherRecord
 from robustc.networks.store import load_student
 from robustc.pipeline.choices import FLIP, LIGHT, Choices
 from robustc.pipeline.final_stages import Evaluating, TwinCopy
@@ -28,7 +28,7 @@ Done = Callable[[Stage], bool]
 
 
 def student_stage(
-    loaded: LoadedRecipe, data: Dataset | None = None, rules: int = RULES, earlier: Choices | None = None
+    loaded: LoadedRecipe, data: Dataset | None = None, rules: Rules = TODAY, earlier: Choices | None = None
 ) -> Training:
     """With every stage that it needs behind it."""
     return _training("train student", "student", loaded, data, rules, earlier)
@@ -70,7 +70,7 @@ def _keep_earlier_teacher(student: Training, run: Run) -> None:
 
 
 def _training(
-    name: str, role: str, loaded: LoadedRecipe, data: Dataset | None, rules: int, earlier: Choices | None
+    name: str, role: str, loaded: LoadedRecipe, data: Dataset | None, rules: Rules, earlier: Choices | None
 ) -> Training:
     if loaded.recipe.data.source == TEACHERS_CLASSES:
         data = data or in_the_teachers_classes(loaded.recipe)
@@ -123,7 +123,7 @@ def _teacher(loaded: LoadedRecipe, job: Job) -> tuple[Teacher | None, bool]:
             return HeadFitting(job, network), True
     assert loaded.teacher is not None
     robust = loaded.teacher.recipe.method.uses_attack
-    shared = data if loaded.teacher.recipe.data == loaded.recipe.data else None
+    shared = data if loaded.teacher.recipe.data == loaded.recipe.data and not job.recipe.data.unlabelled else None
     name, alike = "harden teacher" if robust else "fit teacher", {FLIP, LIGHT} & job.chosen.keys()
     teacher = _training(name, "teacher", loaded.teacher, shared, data.rules, {key: job.chosen[key] for key in alike})
     _check_fits(teacher.job.data.classes, teacher.spec, data)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from robustc.data.batches import in_order
 from robustc.data.dataset import Dataset
-from robustc.data.splits import Split
+from robustc.data.listing import Split
 from robustc.errors import some_of
 from robustc.manifest import ModelSpec
 from robustc.networks.build import build

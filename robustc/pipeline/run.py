@@ -16,7 +16,7 @@ from filelock import FileLock, Timeout
 from robustc.console import say
 from robustc.errors import InputError, Interrupted
 from robustc.hardware import cudnn_settings, own_randomness
-from robustc.manifest import Choice
+from robustc.manifest import Choice, Rules
 from robustc.pipeline.destination import check_extends, check_free, check_same, choose_run, take_over_checkpoint
 from robustc.pipeline.estimate import announce_long_job, estimate
 from robustc.pipeline.intake import announce_choices, announce_images, choices_for, rules_for
@@ -103,7 +103,7 @@ def _summary(group: ProcessGroup, result: dict[str, Any]) -> dict[str, Any]:
     return result if group.is_main else {"run": result["run"], "rank": group.rank}
 
 
-def _agreed_student(loaded: LoadedRecipe, rules: int, continued: Sequence[Run], group: ProcessGroup) -> Training:
+def _agreed_student(loaded: LoadedRecipe, rules: Rules, continued: Sequence[Run], group: ProcessGroup) -> Training:
     """Rank 0 goes first, so that downloading, decoding and choosing happen once."""
     made = []
 

@@ -5,7 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
-from robustc.data.splits import Split
+from robustc.data.listing import Split
 from robustc.manifest import ModelSpec, TeacherRecord
 from robustc.networks.classifier import Output
 from robustc.networks.store import load_teacher

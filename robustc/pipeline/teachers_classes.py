@@ -8,10 +8,10 @@ import numpy as np
 from robustc.console import warn
 from robustc.data.dataset import Dataset
 from robustc.data.decode import decoded, own_shape
-from robustc.data.others import list_others
+from robustc.data.extra import list_extra
 from robustc.errors import InputError
 from robustc.files import file_hash
-from robustc.manifest import RULES
+from robustc.manifest import TODAY
 from robustc.networks.network import open_network
 from robustc.pipeline.answers import answers_of
 from robustc.preprocessing import Preprocessing
@@ -26,7 +26,7 @@ def in_the_teachers_classes(recipe: Recipe) -> Dataset:
     options, teacher = recipe.data, recipe.teacher
     if not teacher or not teacher.arch or teacher.arch == ONNX:
         raise InputError("Photos with no labels need a pretrained network to learn from. Give teacher.arch.")
-    photos = list_others(options, [], RULES, warn) if options.unlabelled else None
+    photos = list_extra(options, [], TODAY, warn) if options.unlabelled else None
     if not photos or len(photos) < _FEWEST_PHOTOS:
         raise InputError("This recipe learns from thousands of photos. Say where: --set data.unlabelled=FOLDER")
     size, channels = own_shape(photos)

@@ -10,7 +10,7 @@ import numpy as np
 
 from robustc.console import say, warn
 from robustc.data.gallery import save_gallery
-from robustc.data.splits import Split
+from robustc.data.listing import Split
 from robustc.files import cache_folder, file_hash, write_text
 from robustc.manifest import TeacherRecord
 from robustc.models.model import default_batch_size

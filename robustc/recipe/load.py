@@ -15,6 +15,7 @@ from pydantic import ValidationError
 
 from robustc.console import say, warn
 from robustc.errors import InputError, first_line, some_of
+from robustc.files import read_text
 from robustc.migrate import RETIRED_RECIPES
 from robustc.norms import NORMS
 from robustc.recipe.locate import absolute, anchored, find_recipe, find_source, find_weights, shipped_recipes
@@ -129,8 +130,9 @@ def load_data_keys(source: str, overrides: Overrides | None) -> Data:
 
 
 def read_keys(path: Path) -> dict[str, Any]:
-    with path.open("rb") as file:
-        keys = parse_yaml(file.read(MAX_BYTES + 1), str(path))
+    if path.stat().st_size > MAX_BYTES:
+        raise InputError(f"{path} is over {MAX_BYTES // 1000} kB, which is too large for a recipe.")
+    keys = parse_yaml(read_text(path), str(path))
     if not isinstance(keys, dict):
         raise InputError(f"{path} holds no 'key: value' lines. Start from: robustc recipes copy quickstart")
     return keys

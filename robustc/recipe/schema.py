@@ -133,6 +133,10 @@ Location = Annotated[str, Field(min_length=1)]
 Column = Annotated[str, Field(min_length=1, max_length=1000, coerce_numbers_to_str=True)]
 
 
+def is_published(source: str) -> bool:
+    return source in NAMED_SOURCES or source.startswith(IMAGENET100_AT)
+
+
 class Data(Strict):
     source: Location
     """`sample`, `cifar10`, `cifar100`, `fashion-mnist`, `imagenet100:FOLDER`, a folder, a table or an `.npz`: see
@@ -149,6 +153,8 @@ class Data(Strict):
     """In a [table](data.md#tables), where the header leaves doubt."""
     label_column: Column | None = None
     """Likewise."""
+    class_level: Annotated[Count, Field(le=8)] | None = None
+    """Which of [nested folders](data.md#folders) are the classes. 1, the default, is the outermost."""
     group: Column | None = None
     """A table's column, or a regular expression whose first group is taken from the file name. No
     [group](data.md#groups) is in two splits."""

@@ -17,7 +17,7 @@ _STANDARD_TAG = "tag:yaml.org,2002:"
 _PLAIN_TAGS = {"map", "seq", "str", "int", "float", "bool", "null", "timestamp", "merge", "value"}
 
 
-def parse_yaml(text: bytes | str, origin: str) -> Any:
+def parse_yaml(text: str, origin: str) -> Any:
     if len(text) > MAX_BYTES:
         raise InputError(f"{origin} is over {MAX_BYTES // 1000} kB, which is too large for a recipe.")
     try:
@@ -27,7 +27,7 @@ def parse_yaml(text: bytes | str, origin: str) -> Any:
         where = f", line {mark.line + 1}" if mark else ""
         raise InputError(f"{origin}{where} is not valid YAML: {error.problem}. {_cure(error)}") from None
     except yaml.YAMLError:
-        raise InputError(f"{origin} is not UTF-8 text. Save it as UTF-8.") from None
+        raise InputError(f"{origin} is not text. Give a YAML file.") from None
     except RecursionError:
         raise InputError(f"{origin} is nested over {MAX_DEPTH} levels deep.") from None
     return None if root is None else _Reader(origin).read(root, depth=0)

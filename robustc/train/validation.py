@@ -9,7 +9,7 @@ from torch.nn.functional import cross_entropy
 
 from robustc.attacks.pgd import pgd
 from robustc.data.batches import gather
-from robustc.data.splits import Split
+from robustc.data.listing import Split
 from robustc.networks.classifier import evaluating
 from robustc.train.step import Learner
 

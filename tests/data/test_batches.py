@@ -4,7 +4,7 @@ import torch
 from helpers import CPU
 from robustc.data.augment import resized_crop, shift_and_flip
 from robustc.data.batches import TrainingBatches
-from robustc.data.splits import Split
+from robustc.data.listing import Split
 from robustc.recipe.schema import Data
 
 

@@ -4,15 +4,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageEnhance, ImageOps
 
 import robustc
 from helpers import TINY, cli, cli_json, load_images, refused, scene, sets, write_scenes
 from robustc import InputError
-from robustc.data import duplicates
+from robustc.data.copies import search as duplicates
+from robustc.data.copies.signatures import signature_of
 from robustc.data.images import from_array
-from robustc.data.public import read_public
-from robustc.data.signatures import signature_of
+from robustc.data.sources.public import read_public
 
 SMALL = TINY | {"data.limit": None, "data.image_size": 16, "train.epochs": 1, "evaluate.limit": None}
 
@@ -28,6 +28,10 @@ CHANGES = {
     "shrunk": lambda image: saved_again(image.resize((58, 43))),
     "enlarged": lambda image: image.resize((400, 300)),
     "squashed": lambda image: image.resize((64, 64)),
+    "mirrored": lambda image: saved_again(ImageOps.mirror(image), 85),
+    "turned": lambda image: image.transpose(Image.Transpose.ROTATE_90),
+    "darkened": lambda image: ImageEnhance.Brightness(image).enhance(0.6),
+    "grey": lambda image: image.convert("L"),
     "shifted": lambda image: saved_again(image.crop((2, 1, 96, 72)), 85),
 }
 

@@ -11,7 +11,7 @@ import pytest
 from helpers import write_images, write_scenes
 from robustc import InputError
 from robustc.data.for_model import load_test_images, load_training_images
-from robustc.data.sources import load_dataset
+from robustc.data.load import load_dataset
 from robustc.data.stored import StoredImages
 from robustc.files import cache_folder
 from robustc.recipe.locate import find_source

@@ -8,7 +8,7 @@ import torch
 
 from helpers import model_of
 from robustc.data.eval_set import EvalSet
-from robustc.data.splits import Split
+from robustc.data.listing import Split
 from robustc.evaluation.evaluate import evaluate
 from robustc.evaluation.request import read_request
 from robustc.evaluation.suite import figures, run_suite

@@ -23,12 +23,12 @@ from helpers import (
 )
 from robustc.attacks import catalog
 from robustc.attacks.catalog import Attack
-from robustc.data.public import read_public
-from robustc.data.splits import Split
+from robustc.data.listing import Split
+from robustc.data.sources.public import read_public
 from robustc.evaluation.pictures import smoothgrad
 from robustc.evaluation.request import read_request
 from robustc.evaluation.suite import figures, run_suite
-from robustc.manifest import FIRST_RULES, ThreatRecord
+from robustc.manifest import Rules, ThreatRecord
 from robustc.pipeline import intake
 from robustc.report import plots
 from robustc.suites import SUITES
@@ -169,7 +169,7 @@ def test_a_folder_without_splits_is_never_scored_on_its_training_images():
 def test_a_run_from_before_splits_stayed_put_keeps_its_split_and_refuses_a_changed_folder(monkeypatch):
     write_images(Path("photos"), {"a": 20, "b": 20})
     with monkeypatch.context() as patch:
-        patch.setattr(intake, "RULES", FIRST_RULES)
+        patch.setattr(intake, "TODAY", Rules(1))
         trained = robustc.distill("quickstart_road", TINY | {"data.source": "photos", "train.max_steps": 1})
     again = robustc.evaluate(attacks=["fgsm"])
     assert (again["images"], again["data"]["fingerprint"]) == (6, trained["data"]["fingerprint"])

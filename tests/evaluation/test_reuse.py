@@ -11,7 +11,7 @@ import robustc
 from fresh import forgetting_earlier_attacks
 from helpers import model_of
 from robustc.attacks.catalog import Attack
-from robustc.data.splits import Split
+from robustc.data.listing import Split
 from robustc.evaluation import cache
 from robustc.evaluation.request import read_request
 from robustc.evaluation.suite import run_suite

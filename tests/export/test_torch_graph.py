@@ -9,7 +9,7 @@ from torch.nn.functional import cosine_similarity
 import robustc
 from helpers import CPU, network, sample_pixels
 from robustc.attacks.threat import input_gradient, threat_for
-from robustc.data.public import read_public
+from robustc.data.sources.public import read_public
 from robustc.losses import kl
 from robustc.models.model import from_classifier
 from robustc.networks.onnx_graph import TorchGraph

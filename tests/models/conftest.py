@@ -8,7 +8,7 @@ from PIL import Image
 from torch import nn
 
 from helpers import sample_pixels
-from robustc.data.public import read_public
+from robustc.data.sources.public import read_public
 
 MEAN, STD = 0.5, 0.5
 

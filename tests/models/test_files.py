@@ -19,7 +19,7 @@ from torch import nn
 
 import robustc
 from helpers import TINY, cli, cli_json, model_of, refused, scene, write_scenes
-from robustc.data.splits import Split
+from robustc.data.listing import Split
 from robustc.models.adapt import with_its_own_pixels
 from robustc.models.outputs import match_outputs
 from robustc.models.stated import read_stated

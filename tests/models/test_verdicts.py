@@ -13,7 +13,8 @@ from PIL import Image
 import robustc
 from helpers import cli
 from robustc.classes import match_classes
-from robustc.data.splits import Split
+from robustc.data.listing import Split
+from robustc.data.split import sampled
 
 pytestmark = pytest.mark.slow
 COLOURS = np.array([(red, green, blue) for red in (20, 128, 235) for green in (20, 235) for blue in (20, 235)])
@@ -145,7 +146,7 @@ def test_a_file_below_the_minimum_says_that_it_failed(robust_run):
 
 def test_a_limit_draws_from_all_of_each_classes_files():
     files = np.array([Path(f"{number:03}.png") for number in range(400)], object)
-    drawn = Split(files, np.arange(400) // 200).sample(80)
+    drawn = sampled(Split(files, np.arange(400) // 200), 80)
     assert np.bincount([int(file.stem) // 100 for file in drawn.images]).min() >= 12
     assert np.bincount(drawn.labels).tolist() == [40, 40]
 

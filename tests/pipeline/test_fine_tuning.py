@@ -11,7 +11,7 @@ import yaml
 
 import robustc
 from helpers import TINY, cli, refused, sample_pixels, sets, write_images, write_sample_npz
-from robustc.data.public import read_public
+from robustc.data.sources.public import read_public
 from robustc.pipeline import estimate, training
 from robustc.pipeline.job import prepare
 from robustc.recipe.load import load_recipe

@@ -12,8 +12,8 @@ import torch
 import robustc
 from helpers import TINY, assert_same_run, cli, network, refused, sets, stop_after, write_images, write_sample_npz
 from robustc.data.batches import Images, as_pixels
-from robustc.data.public import read_public
-from robustc.data.splits import Split
+from robustc.data.listing import Split
+from robustc.data.sources.public import read_public
 from robustc.networks.classifier import Output
 from robustc.networks.store import load_teacher
 from robustc.pipeline import answers

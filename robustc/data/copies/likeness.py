@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from robustc.data.signatures import SIDE
+from robustc.data.copies.signatures import SIDE
 
 # Set by eye on flowers, waste, CIFAR-10 and Fashion-MNIST, where two different pairs of trousers can reach 0.98.
 _ALIKE, _ALIKE_IF_GREY, _ALIKE_IF_SMALL_AND_GREY = 0.92, 0.98, 0.99
 _UNMOVED, _ALIKE_IF_UNMOVED = 0.9993, 0.75  # coarse saving spoils a small image's detail, and leaves its outline
-_MOST_COLOUR_CHANGE = 20
+_MOST_COLOUR_CHANGE, _ALIKE_IF_RECOLOURED, _SAME_HUE, _NEARLY_GREY = 20, 0.95, 0.8, 4
 _FREQUENCIES = 8
 _ALIGNING_BLURS = (1.6, 1.0, 0.7)  # in thumbnail pixels: coarse to fine
 _MOST_SHIFT, _MOST_ZOOM = 3.0, 0.15
@@ -21,18 +21,50 @@ _WINDOW = _TAPER[:, None] * _TAPER  # the borders are what a shift changes most
 _INSIDE = np.s_[:, _MARGIN:-_MARGIN, _MARGIN:-_MARGIN]
 
 
-def same_picture(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+def same_picture(first: np.ndarray, second: np.ndarray, recoloured: bool = True) -> np.ndarray:
     """For each pair of signatures."""
-    same = np.abs(first["colour"].astype(int) - second["colour"]).max(1) <= _MOST_COLOUR_CHANGE
+    alike = np.abs(first["colour"].astype(int) - second["colour"]).max(1) <= _MOST_COLOUR_CHANGE
+    same = alike | (recoloured & _same_hue(first["colour"], second["colour"]))
     if not same.any():
         return same
-    first, second = first[same], second[same]
+    first, second, alike = first[same], second[same], alike[same]
     grey = np.ptp(first["colour"], axis=1) + np.ptp(second["colour"], axis=1).astype(int) == 0
     small = np.maximum(first["size"].min(1), second["size"].min(1)) < 2 * SIDE
     needed = np.where(grey, np.where(small, _ALIKE_IF_SMALL_AND_GREY, _ALIKE_IF_GREY), _ALIKE)
     unmoved = (outlines(first["thumbnail"]) * outlines(second["thumbnail"])).sum(1) > _UNMOVED
-    same[same] = likeness(first["thumbnail"], second["thumbnail"]) > np.where(unmoved, _ALIKE_IF_UNMOVED, needed)
+    needed = np.where(
+        alike, np.where(unmoved, _ALIKE_IF_UNMOVED, needed), np.where(small, np.inf, _ALIKE_IF_RECOLOURED)
+    )
+    one, other = first["thumbnail"], second["thumbnail"]
+    gain = np.where(alike, 1, one.std((1, 2)) / other.std((1, 2)).clip(min=1))  # aligning needs the same contrast
+    same[same] = likeness(one, other * gain[:, None, None]) > needed
     return same
+
+
+def _same_hue(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Or one is grey. One product in red and in blue may share every detail, and is still two pictures."""
+    one, other = (colour - colour.mean(1, keepdims=True) for colour in (first, second))
+    lengths = np.linalg.norm([one, other], axis=2)
+    return (lengths.min(0) < _NEARLY_GREY) | ((one * other).sum(1) > _SAME_HUE * lengths.prod(0))
+
+
+def turned_alike(signatures: np.ndarray, power: int) -> np.ndarray:
+    """Each mirrored and turned to a position that its own picture decides, and that its copies therefore share.
+
+    A copy of a picture that is nearly in balance may tip the other way. It seldom does for two odd values of `power`.
+    """
+    signatures, odd = signatures.copy(), np.arange(_FREQUENCIES) % 2
+    for start in range(0, len(signatures), 4096):
+        thumbnails = signatures["thumbnail"][start : start + 4096]
+        spectra = outlines(thumbnails).reshape(-1, _FREQUENCIES, _FREQUENCIES)
+        # A mirror changes the sign of the frequencies that are odd along it, and only those.
+        upside_down = (spectra**power * np.outer(odd, 1 - odd)).sum((1, 2)) < 0
+        mirrored = (spectra**power * np.outer(1 - odd, odd)).sum((1, 2)) < 0
+        on_its_side = (np.triu(sizes := np.abs(spectra) ** power, 1) - np.tril(sizes, -1)).sum((1, 2)) < 0
+        thumbnails[upside_down] = thumbnails[upside_down, ::-1]
+        thumbnails[mirrored] = thumbnails[mirrored, :, ::-1]
+        thumbnails[on_its_side] = thumbnails[on_its_side].transpose(0, 2, 1)
+    return signatures
 
 
 def outlines(thumbnails: np.ndarray) -> np.ndarray:

@@ -3,22 +3,21 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from robustc.data.listing import files_under, is_image, subfolders, visible
-from robustc.data.split_names import plain_split, role_of_spare, split_in
+from robustc.data.sources.files import files_under, is_image, subfolders, visible
+from robustc.data.sources.split_names import plain_split, role_of_spare, split_in
 from robustc.errors import InputError, some_of
-from robustc.manifest import FIRST_RULES
 
-ROBOFLOW_LABELS = "_classes.csv"
+_TABLES_BESIDE_IMAGES = ("_classes.csv", "metadata.csv")  # Roboflow's and Hugging Face's
 
 
-def split_folders(root: Path, rules: int) -> dict[str, Path]:
-    """Empty if the folder holds classes and no splits."""
-    children = subfolders(root)
+def split_folders(root: Path, classes: Sequence[str] = (), loosely: bool = True) -> dict[str, Path]:
+    """Empty if the folder holds classes and no splits. One of the `classes` is no split."""
+    children = [child for child in subfolders(root) if child.name not in classes]
     named = [(part, child) for child in children if (part := plain_split(child.name))]
     # A class may be called `train`: a split is told from it by the class folders inside.
     if not any(_holds_classes(child) for _, child in named):
         named = []
-    if rules > FIRST_RULES:
+    if loosely:
         named += _loosely_named(children, {part for part, _ in named})
     folders: dict[str, Path] = {}
     for part, child in named:
@@ -26,9 +25,7 @@ def split_folders(root: Path, rules: int) -> dict[str, Path]:
             raise InputError(f"{root} has both {folders[part].name}/ and {child.name}/. Keep one.")
     if (spare := folders.pop("spare", None)) and (role := role_of_spare(folders)):
         folders[role] = spare
-    if rules == FIRST_RULES:
-        return folders
-    if len(folders) == 1:
+    if len(folders) == 1 and loosely:
         _check_is_no_class(next(iter(folders.values())), children)
     return {part: _without_double(folder) for part, folder in folders.items()}
 
@@ -48,8 +45,14 @@ def holds_images(folder: Path) -> bool:
     return any(map(is_image, files_under(folder)))
 
 
+def table_in(folder: Path) -> Path | None:
+    """One that gives the labels of a folder with no class folders."""
+    tables = (folder / name for name in _TABLES_BESIDE_IMAGES if (folder / name).is_file())
+    return None if subfolders(folder) else next(tables, None)
+
+
 def _holds_classes(folder: Path) -> bool:
-    return bool(subfolders(folder)) or (folder / ROBOFLOW_LABELS).is_file()
+    return bool(subfolders(folder)) or table_in(folder) is not None
 
 
 def _loosely_named(children: list[Path], taken: set[str]) -> list[tuple[str, Path]]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from robustc.data.splits import Source, Split
+from robustc.data.listing import Source, Split
 from robustc.errors import InputError, some_of
 
 
@@ -17,7 +17,7 @@ def with_groups(source: Source, pattern: str, where: str) -> Source:
     def grouped(split: Split) -> Split:
         if split.groups is not None:
             return split
-        if split.images.dtype != object:
+        if not split.is_files:
             raise InputError(f"data.group needs file names or a table, and {where} has neither. Unset it.")
         groups = groups_in_names(split.images, pattern)
         if unmatched := [str(file) for file in split.images[groups == ""]]:

@@ -1,30 +1,47 @@
-"""Finding the images that are copies of one another: exact, saved again, resized or slightly shifted."""
+"""Finding copies: exact, saved again, resized, shifted, turned or recoloured."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 
-from robustc.data.likeness import outlines, same_picture
+from robustc.data.copies.likeness import outlines, same_picture, turned_alike
 from robustc.data.stored import remembered
 
 _SIMILAR = 0.65  # the cosine between two outlines below which they are not compared in detail
 _NEIGHBOURS = 2
 _LEAF, _TREES = 2048, 6
 _AT_ONCE = 128
+Finder = Callable[[np.ndarray], np.ndarray]  # from signatures to their groups
 
 
 def copy_groups(signatures: np.ndarray) -> np.ndarray:
     """A number for each image, which its copies share. The order of the images makes no difference."""
-    keys, firsts, of_image = np.unique(signatures["key"], return_index=True, return_inverse=True)
-    key = ["copies", hashlib.sha256(keys.tobytes()).hexdigest()]
-    return remembered(key, lambda: _near_copies(signatures, firsts))[of_image]
+
+    def search(distinct: np.ndarray) -> np.ndarray:
+        groups = _near_copies(distinct, same_picture)
+        for power in (1, 3):
+            groups = joined(groups, np.arange(len(groups)), _near_copies(turned_alike(distinct, power), same_picture))
+        return groups
+
+    return _remembered("turned copies", signatures, search)
 
 
-def copied_from(signatures: np.ndarray, others: np.ndarray) -> np.ndarray:
+def plain_copies(signatures: np.ndarray) -> np.ndarray:
+    """Only those that are the same way up, and of the same colour."""
+    return _remembered("copies", signatures, lambda each: _near_copies(each, partial(same_picture, recoloured=False)))
+
+
+def copied_from(signatures: np.ndarray, others: np.ndarray, find: Finder = copy_groups) -> np.ndarray:
     """Whether each image has a copy among the others."""
-    groups = copy_groups(np.concatenate([signatures, others]))
+    groups = find(np.concatenate([signatures, others]))
     return np.isin(groups[: len(signatures)], groups[len(signatures) :])
+
+
+def _remembered(name: str, signatures: np.ndarray, search: Finder) -> np.ndarray:
+    keys, firsts, of_image = np.unique(signatures["key"], return_index=True, return_inverse=True)
+    return remembered([name, hashlib.sha256(keys.tobytes()).hexdigest()], lambda: search(signatures[firsts]))[of_image]
 
 
 def joined(groups: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -38,16 +55,17 @@ def joined(groups: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndar
     return groups
 
 
-def _near_copies(signatures: np.ndarray, rows: np.ndarray) -> np.ndarray:
+def _near_copies(signatures: np.ndarray, same_picture: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:
     """Each image is tried against its nearest outside its group until it finds no more, as in Boruvka's algorithm.
 
     So a burst of a thousand frames costs a few thousand comparisons, not half a million.
     """
+    rows = np.arange(len(signatures))
     vectors = np.concatenate([outlines(signatures["thumbnail"][part]) for part in _parts(rows)])
     groups, searching = np.arange(len(rows)), np.asarray(vectors.any(1))
     leaves = list(_leaves(vectors, np.flatnonzero(searching)))
     while searching.any() and len(pairs := _nearest(vectors, leaves, searching, groups)):
-        same = [same_picture(signatures[part[:, 0]], signatures[part[:, 1]]) for part in _parts(rows[pairs])]
+        same = [same_picture(signatures[part[:, 0]], signatures[part[:, 1]]) for part in _parts(pairs)]
         pairs = pairs[np.concatenate(same)]
         groups, searching = joined(groups, *pairs.T), np.isin(np.arange(len(rows)), pairs)
     return groups

@@ -3,13 +3,13 @@
 import re
 from collections.abc import Iterable
 
-_FIRST_NAMES = {"train": "train|training", "val": "val|valid|validation", "test": "test|testing"}
-_NAMES = _FIRST_NAMES | {"val": "val|valid|validation|validate|dev", "spare": "eval|evaluation|holdout"}
+_PLAIN_NAMES = {"train": "train|training", "val": "val|valid|validation", "test": "test|testing"}
+_NAMES = _PLAIN_NAMES | {"val": "val|valid|validation|validate|dev", "spare": "eval|evaluation|holdout"}
 
 
 def plain_split(name: str) -> str | None:
     """`train`, `val` or `test`, if that is all that the name says."""
-    return next((part for part, words in _FIRST_NAMES.items() if re.fullmatch(words, name.lower())), None)
+    return next((part for part, words in _PLAIN_NAMES.items() if re.fullmatch(words, name.lower())), None)
 
 
 def split_in(name: str) -> str | None:
@@ -21,6 +21,11 @@ def split_in(name: str) -> str | None:
         if any(re.fullmatch(f"({names})(set|data|images)?", word) for word in words)
     ]
     return found[0] if len(found) == 1 else None
+
+
+def is_flag(column: str) -> str | None:
+    """The split whose rows a column such as fastai's `is_valid` marks."""
+    return split_in(column) if re.match(r"(?i:is)[-_ A-Z]", column) else None
 
 
 def role_of_spare(parts: Iterable[str | None]) -> str | None:

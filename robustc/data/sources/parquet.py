@@ -11,23 +11,23 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from robustc.data.columns import USUAL_IMAGE, Columns, Rows, chosen, named, read_rows, source_of
 from robustc.data.images import Embedded
-from robustc.data.split_names import split_in
-from robustc.data.splits import Source
-from robustc.data.stored import remembered, stamp
-from robustc.data.table import with_files
+from robustc.data.listing import Source
+from robustc.data.sources.columns import USUAL_IMAGE, Columns, Rows, chosen, named, read_rows, source_of
+from robustc.data.sources.split_names import split_in
+from robustc.data.sources.table import with_files
+from robustc.data.stored import remembered, stamp, writing
 from robustc.errors import InputError, first_line
-from robustc.files import cache_folder, content_key, replacing
+from robustc.files import cache_folder, content_key
 from robustc.recipe.schema import Data
 
 _ROWS_AT_ONCE = 64
 
 
-def read_parquet(source: Path, files: Sequence[Path], options: Data) -> Source:
+def read_parquet(source: Path, files: Sequence[Path], options: Data, expected: Sequence[str]) -> Source:
     """`source` is the one file, or the folder of them all."""
     images: list[Embedded] = []
-    whole, warnings = Rows([], [], []), []
+    whole, warnings = Rows([], [], [], ""), []
     splits = {file: _split_of(file.relative_to(source)) if len(files) > 1 else None for file in files}
     for file in files:
         if splits[file] is None and any(splits.values()):
@@ -37,7 +37,7 @@ def read_parquet(source: Path, files: Sequence[Path], options: Data) -> Source:
             with pq.ParquetFile(file, pre_buffer=False, buffer_size=2**20) as table:
                 columns, inside = _text_columns(table), _image_columns(table.schema_arrow)
                 if len(files) == 1 and (not inside or options.image_column in columns):
-                    return with_files(columns, options, file, 1)
+                    return with_files(columns, options, file, 1, expected)
                 likely = named(inside, USUAL_IMAGE) or inside
                 column = chosen("image_column", options.image_column, likely, inside or list(columns), file)
                 if column not in inside:
@@ -48,8 +48,8 @@ def read_parquet(source: Path, files: Sequence[Path], options: Data) -> Source:
             raise InputError(f"{file} is not a whole Parquet file ({first_line(error)}). Fetch it again.") from None
         parts = [part] * len(rows.parts) if (part := splits[file]) else rows.parts
         groups = None if rows.groups is None or whole.groups is None else whole.groups + rows.groups
-        whole = Rows(whole.labels + rows.labels, whole.parts + parts, groups)
-    found = source_of(images, whole, source)
+        whole = Rows(whole.labels + rows.labels, whole.parts + parts, groups, "" if splits[file] else rows.split_column)
+    found = source_of(images, whole, source, expected)
     return replace(found, warnings=[*warnings, *found.warnings])
 
 
@@ -88,7 +88,7 @@ def _unpacked(table: pq.ParquetFile, column: str, file: Path) -> list[Embedded]:
 
     def unpack() -> np.ndarray:
         lengths, names = [], []
-        with replacing(container) as scratch, scratch.open("wb") as out:
+        with writing(container) as out:
             for batch in table.iter_batches(_ROWS_AT_ONCE, columns=[column]):
                 for cell in batch[0].to_pylist():
                     content, name = (cell["bytes"], cell.get("path")) if isinstance(cell, dict) else (cell, None)

@@ -10,8 +10,8 @@ from typing import IO
 
 import numpy as np
 
-from robustc.data.archive import check_sides, check_sizes, checked_labels, read_header
-from robustc.data.splits import Split
+from robustc.data.listing import Split
+from robustc.data.sources.archive import check_sides, check_sizes, checked_labels, read_header
 from robustc.data.stored import StoredImages, cached, stamp
 from robustc.errors import InputError, first_line, some_of
 

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock
 
-from robustc.data.archive import read_archive
-from robustc.data.folder import read_imagenet100
-from robustc.data.splits import Source, Split
+from robustc.data.listing import Source, Split
+from robustc.data.sources.archive import read_archive
+from robustc.data.sources.folder import read_imagenet100
 from robustc.errors import InputError, first_line
 from robustc.files import cache_folder
 

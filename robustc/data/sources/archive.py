@@ -9,7 +9,7 @@ from typing import IO
 import numpy as np
 
 from robustc.data.images import MAX_PIXELS
-from robustc.data.splits import Source, Split
+from robustc.data.listing import Source, Split
 from robustc.errors import InputError, first_line, some_of
 
 MAX_CLASSES = 25_000

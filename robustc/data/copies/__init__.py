@@ -1,0 +1,1 @@
+"""Telling when two images are one picture."""
