@@ -59,12 +59,12 @@ def decoded(split: Split, preprocessing: Preprocessing, on_disk: bool = False) -
     images, shape = split.images, (len(split), *preprocessing.shape, preprocessing.channels)
     if images.dtype == object:
         stamps, signatures = [*map(stamp_of, images)], np.zeros(len(split), SIGNATURE)
-        pixels = cached([preprocessing, stamps], shape, _decode(images, stamps, preprocessing, signatures))
+        pixels = cached([preprocessing, stamps], shape, _decode(np.asarray(images), stamps, preprocessing, signatures))
         if signatures["key"].any():  # they were made on the way
             remembered(_signatures_key(stamps, preprocessing), lambda: signatures)
         split, images = _with_signatures_of_files(split, stamps, preprocessing), pixels
     elif images.shape != shape and isinstance(images, StoredImages):
-        resized = (fitted(from_array(image), preprocessing) for chunk in images.chunks() for image in chunk)
+        resized = (fitted(from_array(image), preprocessing) for image in images)
         images = cached([preprocessing, images.digest()], shape, resized)
     elif images.shape != shape:
         each = (fitted(from_array(image), preprocessing) for image in images)
@@ -99,14 +99,14 @@ def copies_among(splits: list[Split]) -> np.ndarray:
     return joined(groups, np.arange(len(groups)), firsts_by_name(files, labels))
 
 
-def signatures_of(pixels: np.ndarray) -> np.ndarray:
+def signatures_of(pixels: np.ndarray | StoredImages) -> np.ndarray:
     return np.fromiter((signature_of(from_array(image))[()] for image in pixels), SIGNATURE, len(pixels))
 
 
 def _with_signatures_of_files(split: Split, stamps: list[Stamp], preprocessing: Preprocessing) -> Split:
     def read() -> np.ndarray:
         signatures = np.zeros(len(split), SIGNATURE)
-        deque(_decode(split.images, stamps, preprocessing, signatures, fit=False), maxlen=0)
+        deque(_decode(np.asarray(split.images), stamps, preprocessing, signatures, fit=False), maxlen=0)
         return signatures
 
     return replace(split, files=split.images, signatures=remembered(_signatures_key(stamps, preprocessing), read))

@@ -16,7 +16,7 @@ def save_gallery(run: Run, test: Split) -> None:
     """The first of each class. They are not picked for how any model does on them."""
     shown = test.first(_IMAGES)
     with replacing(run.gallery_file) as scratch, scratch.open("wb") as file:
-        np.savez_compressed(file, images=shown.images, labels=shown.labels)
+        np.savez_compressed(file, images=shown.images[:], labels=shown.labels)
 
 
 def load_gallery(run: Run) -> Split:

@@ -21,7 +21,7 @@ class Split:
     Test images from a Python program may be float32, also from 0 to 255.
     """
 
-    images: Any
+    images: np.ndarray | StoredImages
     labels: np.ndarray
     # Each of these is None, or an array with an entry for each image.
     files: Any = None
@@ -91,8 +91,12 @@ class Split:
 
     @cached_property
     def fingerprint(self) -> str:
-        stored = isinstance(self.images, StoredImages)
-        pixels = self.images.digest() if stored else hashlib.sha256(np.ascontiguousarray(self.images).data).hexdigest()
+        images = self.images
+        pixels = (
+            images.digest()
+            if isinstance(images, StoredImages)
+            else hashlib.sha256(np.ascontiguousarray(images).data).hexdigest()
+        )
         digest = hashlib.sha256(f"{self.images.shape}{pixels}".encode())
         digest.update(self.labels.astype("<i8").tobytes())
         return digest.hexdigest()[:16]

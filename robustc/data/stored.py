@@ -68,6 +68,9 @@ class StoredImages:
         # Mapped anew each time: one lasting map would come to hold the whole file.
         return np.array(self._map()[rows if self._rows is None else self._rows[rows]])
 
+    def __iter__(self) -> Iterator[np.ndarray]:
+        return (image for chunk in self.chunks() for image in chunk)
+
     def mapped(self) -> np.ndarray:
         """As an array. A part is first written to a file of its own."""
         return (self if self._rows is None else cached(self._key, self.shape, self.chunks()))._map()

@@ -39,7 +39,7 @@ class HeadFitting(Stage):
         self.spec = network.model.spec.model_copy(update={"started_from": file_hash(self._file)})
         most = max(_MOST_IMAGES, _IMAGES_PER_CLASS * len(job.data.classes))
         self._train = job.data.train
-        self.rows = np.sort(Split(np.arange(len(self._train)), self._train.labels).first(most).images)
+        self.rows = np.sort(Split(np.arange(len(self._train)), self._train.labels).first(most).images[:])
         self._val = job.data.val.first(MOST_HELD_OUT)
         settings = {"adapt": "head", "balance": job.recipe.data.balance, "classes": job.data.classes}
         self.identity = Identity(settings, self.spec, self._train.fingerprint + self._val.fingerprint)

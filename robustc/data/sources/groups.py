@@ -1,9 +1,11 @@
 """`data.group`: the patient, part or video that each image comes from."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -34,7 +36,7 @@ def with_groups(source: Source, pattern: str, where: str) -> Source:
     return source
 
 
-def groups_in_names(files: np.ndarray, pattern: str) -> np.ndarray:
+def groups_in_names(files: Iterable[Any], pattern: str) -> np.ndarray:
     """Empty where a name does not match."""
     try:
         expression = re.compile(pattern)
