@@ -26,7 +26,9 @@ def three_splits(
 ) -> Source:
     """With `search` they carry signatures and copies. With `decode`, files read for those are decoded on the way."""
     if source.train is None:
-        raise InputError(f"{options.source} has no train/ folder. Add one, or give a folder of class folders.")
+        raise InputError(
+            f"{options.source} has no train/ folder or training rows. Add some, or give it without splits."
+        )
     if len(np.unique(source.train.labels)) < 2:
         raise InputError(f"{options.source} has training images of one class only. A classifier needs two or more.")
     if source.test is None:  # the ImageNet layout, whose val/ is what results are quoted on

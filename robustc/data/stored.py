@@ -68,7 +68,7 @@ class StoredImages:
         # Mapped anew each time: one lasting map would come to hold the whole file.
         return np.array(self._map()[rows if self._rows is None else self._rows[rows]])
 
-    def __iter__(self) -> Iterator[np.ndarray]:
+    def __iter__(self) -> Iterator[Any]:
         return (image for chunk in self.chunks() for image in chunk)
 
     def mapped(self) -> np.ndarray:

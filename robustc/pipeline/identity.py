@@ -60,7 +60,10 @@ class Identity:
         # It is a fitted head, or has left the cache. It is made again, so it must be asked for as it was then.
         then = (stored := stored_recipe(run)) and stored.teacher
         asked = [each and each.model_dump(include={"adapt", "recipe", "set"}) for each in (then, self.teacher_keys)]
-        return record.model == self.teacher.network and asked[0] == asked[1]
+        return (
+            record.model.model_dump(mode="json") == self.teacher.network.model_dump(mode="json")
+            and asked[0] == asked[1]
+        )
 
 
 def settings_of(recipe: Recipe) -> dict[str, Any]:

@@ -9,6 +9,11 @@ from robustc.report.records import Figures, Report
 from robustc.suites import BLACK_BOX, CORRUPTION_TITLES, CUSTOM, LIGHT_TITLES
 
 _POINTS_LOST_IN_POOR_LIGHT = 10
+VERDICTS = {
+    "good": "good. No check found fault with the attacks or the images, so the figures can be trusted.",
+    "doubtful": "doubtful. The robust accuracy may be much too high; see the warnings.",
+    "poor": "poor. The model is no better than guessing.",
+}
 
 
 def source_name(report: Report) -> str:
@@ -33,7 +38,6 @@ def opening(report: Report) -> list[str]:
         f"then after an attacker had {_what_an_attacker_did(report)} to cause a wrong answer.",
         f"It got {percent(report.clean)} of them right as they are (its clean accuracy), and {percent(report.robust)} "
         "right under every attack that was tried (its robust accuracy).",
-        *["That robust accuracy is doubtful, for the reason in the warnings."] * report.doubtful,
         _beside_others(report),
         *_doubts(report),
         *([in_other_light(report)] if poor_lights(report) else []),

@@ -12,11 +12,6 @@ from robustc.console import budget, percent, printable, results, warn
 
 TRIVIAL = "Trivial is the accuracy of always giving the commonest class."
 _WIDTH_WHEN_PIPED = 200
-_VERDICTS = {
-    "good": "good. No check found fault with the attacks or the images.",
-    "doubtful": "doubtful. The robust accuracy may be much too high; see the warnings.",
-    "poor": "poor. The model is no better than guessing.",
-}
 
 
 def print_json(document: Any) -> None:
@@ -46,6 +41,7 @@ def print_verdict(report: dict[str, Any]) -> None:
 
 def _print_figures(report: dict[str, Any]) -> None:
     from robustc.report.records import Figures  # --help is not to wait for pydantic
+    from robustc.report.summary import VERDICTS
 
     role = "Model" if "origin" in report else "Student" if "student" in report else "File"
     teacher, rows = report.get("teacher"), [_row(role, report)]
@@ -62,7 +58,7 @@ def _print_figures(report: dict[str, Any]) -> None:
     only_a_patch = Figures.model_validate(report).only_a_patch
     print(f"\n{f'With {patch}' if only_a_patch else threat}{where}: {attacks}.\n{TRIVIAL}")
     if verdict := report.get("verdict"):
-        print(f"Verdict: {_VERDICTS[verdict['level']]}")
+        print(f"Verdict: {VERDICTS[verdict['level']]}")
     if copies := report.get("with_duplicates"):
         claimed = f"{percent(copies['clean'])} clean and {percent(copies['robust'])} robust"
         print(f"Counting the {copies['images'] - report['images']:,} copies that are left out would give {claimed}.")

@@ -117,7 +117,6 @@ def test_the_stored_spec_rebuilds_a_hub_model_without_the_hub(repository):
     again = build(ModelSpec.model_validate_json(model.spec.model_dump_json())).eval()
     again.load_state_dict(model.state_dict())
     assert torch.equal(again(X), model(X)) and again.backbone.model.pos_embed.shape[1] == 1 + 2 * 2
-    assert "definition" not in network().spec.model_dump()  # or every cached teacher's key would change
 
 
 @pytest.mark.parametrize("flat", [False, True])

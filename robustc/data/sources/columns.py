@@ -91,6 +91,11 @@ def source_of(files: Sequence[ImageFile | None], rows: Rows, path: Path, expecte
         parts[parts == "spare"] = role
     elif "spare" in parts:
         warnings.append(f"{path}: left out {(parts == 'spare').sum():,} rows of a fourth split, such as eval.")
+    if is_flag(rows.split_column) and 2 * (held := int((parts != "train").sum())) > len(parts) > held:
+        warnings.append(
+            f"{path}: its column '{rows.split_column}' holds out {held:,} of {len(parts):,} images from training. "
+            "If that column is not about splits, rename it."
+        )
     numbers = {name: number for number, name in enumerate(classes)}
 
     def split_of(chosen: list[int]) -> Split:
@@ -145,8 +150,4 @@ def _parts(columns: Columns, path: Path) -> tuple[list[str], str] | None:
         parts_of_rows = [
             part if _TRUTHS[it.lower()] else was for it, was in zip(columns[name], parts_of_rows, strict=True)
         ]
-    if "train" not in parts_of_rows:
-        raise InputError(
-            f"By its column '{min(flags)}', {path} has no training rows. If that column is not about splits, rename it."
-        )
     return parts_of_rows, min(flags)

@@ -25,7 +25,7 @@ def split_in(name: str) -> str | None:
 
 def is_flag(column: str) -> str | None:
     """The split whose rows a column such as fastai's `is_valid` marks."""
-    return split_in(column) if re.match(r"(?i:is)[-_ A-Z]", column) else None
+    return split_in(column) if re.match(r"(?i:is)([-_ ]|[A-Z][a-z])", column) else None
 
 
 def role_of_spare(parts: Iterable[str | None]) -> str | None:
