@@ -8,7 +8,7 @@ import numpy as np
 
 from robustc.console import progress, say
 from robustc.data import migrate
-from robustc.data.copies.search import Finder, copied_from
+from robustc.data.copies.search import copies_of_a_few
 from robustc.data.dataset import Dataset
 from robustc.data.decode import decoded, signatures_of, signed
 from robustc.data.listing import Source, Split
@@ -69,8 +69,7 @@ def with_extra(data: Dataset, other: Split, options: Data, preprocessing: Prepro
         other = other.take(np.flatnonzero([group not in held_groups for group in groups]))
     if other:
         other = decoded(other, preprocessing, on_disk=True)
-    find = migrate.extra_copies(data.rules)
-    if other and find and (copies := _copies_of(held_out, other, preprocessing, find)).any():
+    if other and (copies := _copies_of(held_out, other, preprocessing, data.rules)).any():
         text = f"{name}: left out {copies.sum():,} of {len(other):,} images, which are copies of held-out ones."
         if copies.sum() > _WORTH_A_WARNING * sum(map(len, held_out)):
             warnings = [*warnings, text]
@@ -82,7 +81,7 @@ def with_extra(data: Dataset, other: Split, options: Data, preprocessing: Prepro
     return replace(data, other=other, warnings=warnings)
 
 
-def _copies_of(held_out: list[Split], other: Split, preprocessing: Preprocessing, find: Finder) -> np.ndarray:
+def _copies_of(held_out: list[Split], other: Split, preprocessing: Preprocessing, rules: Rules) -> np.ndarray:
     """A part at a time, since generated images come by the million."""
 
     def search() -> np.ndarray:
@@ -95,10 +94,11 @@ def _copies_of(held_out: list[Split], other: Split, preprocessing: Preprocessing
                     own = np.concatenate([signatures_of(other.images[each]) for each in few])
                 else:
                     own = other.signatures[rows]
-                found.append(copied_from(own, theirs, find))
+                earlier = migrate.extra_copies(own, theirs, rules)
+                found.append(copies_of_a_few(own, theirs) if earlier is None else earlier)
                 advance(len(rows))
         return np.concatenate(found)
 
     return remembered(
-        ["copies of held-out images", find.__name__, [split.fingerprint for split in (*held_out, other)]], search
+        ["copies of held-out images", rules.number, [split.fingerprint for split in (*held_out, other)]], search
     )

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from robustc.data.copies.search import Finder, copy_groups, plain_copies
+from robustc.data.copies.search import copied_from, plain_copies
 from robustc.data.decode import with_copies
 from robustc.data.drawing import drawn_by_content, drawn_by_position
 from robustc.data.listing import Source, Split
@@ -56,9 +56,11 @@ def splits(source: Source, options: Data, rules: Rules, preprocessing: Preproces
     return replace(drawn, train=train, val=val, test=test.first(None, lazily=True))
 
 
-def extra_copies(rules: Rules) -> Finder | None:
-    """How copies of held-out images are found among the extra ones."""
-    return {1: None, 2: plain_copies}.get(rules.number, copy_groups)
+def extra_copies(extra: np.ndarray, held_out: np.ndarray, rules: Rules) -> np.ndarray | None:
+    """Which signatures are those of copies of held-out images. None under today's rules."""
+    if rules.number == RULES:
+        return None
+    return copied_from(extra, held_out, plain_copies) if rules.number > 1 else np.zeros(len(extra), bool)
 
 
 def _without_heic(split: Split) -> Split:

@@ -144,6 +144,13 @@ def test_labels_that_are_no_classes(labels, outcome):
             load_images("set/labels.tsv")
 
 
+def test_a_tools_own_format_is_refused_with_the_export_to_use():
+    Path(saved("data"), "labels.json").write_text("{}")
+    for source in ("set", "set/labels.json"):
+        with pytest.raises(InputError, match="as CSV"):
+            load_images(source)
+
+
 @pytest.mark.parametrize("gone", ["cat/1.png", "cat"])
 def test_a_missing_file_is_not_replaced_by_its_namesake(gone):
     for number, file in enumerate(files := [f"{name}/{row}.png" for name in ("cat", "dog") for row in range(9)]):

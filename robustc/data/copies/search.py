@@ -18,14 +18,13 @@ Finder = Callable[[np.ndarray], np.ndarray]  # from signatures to their groups
 
 def copy_groups(signatures: np.ndarray) -> np.ndarray:
     """A number for each image, which its copies share. The order of the images makes no difference."""
+    return _remembered("turned copies", signatures, _in_any_position)
 
-    def search(distinct: np.ndarray) -> np.ndarray:
-        groups = _near_copies(distinct, same_picture)
-        for power in (1, 3):
-            groups = joined(groups, np.arange(len(groups)), _near_copies(turned_alike(distinct, power), same_picture))
-        return groups
 
-    return _remembered("turned copies", signatures, search)
+def copies_of_a_few(many: np.ndarray, few: np.ndarray) -> np.ndarray:
+    """Whether each of the `many` has a copy among the `few`. Copies among themselves are not looked for."""
+    groups = _in_any_position(np.concatenate([few, many]), seekers=len(few))
+    return np.isin(groups[len(few) :], groups[: len(few)]) | np.isin(many["key"], few["key"])
 
 
 def plain_copies(signatures: np.ndarray) -> np.ndarray:
@@ -37,6 +36,14 @@ def copied_from(signatures: np.ndarray, others: np.ndarray, find: Finder = copy_
     """Whether each image has a copy among the others."""
     groups = find(np.concatenate([signatures, others]))
     return np.isin(groups[: len(signatures)], groups[len(signatures) :])
+
+
+def _in_any_position(signatures: np.ndarray, seekers: int | None = None) -> np.ndarray:
+    groups = _near_copies(signatures, same_picture, seekers)
+    for power in (1, 3):
+        turned = _near_copies(turned_alike(signatures, power), same_picture, seekers)
+        groups = joined(groups, np.arange(len(groups)), turned)
+    return groups
 
 
 def _remembered(name: str, signatures: np.ndarray, search: Finder) -> np.ndarray:
@@ -55,15 +62,19 @@ def joined(groups: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndar
     return groups
 
 
-def _near_copies(signatures: np.ndarray, same_picture: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:
+def _near_copies(
+    signatures: np.ndarray, same_picture: Callable[[np.ndarray, np.ndarray], np.ndarray], seekers: int | None = None
+) -> np.ndarray:
     """Each image is tried against its nearest outside its group until it finds no more, as in Boruvka's algorithm.
 
     So a burst of a thousand frames costs a few thousand comparisons, not half a million.
+    If `seekers` is given, only that many of the first images begin to search.
     """
     rows = np.arange(len(signatures))
     vectors = np.concatenate([outlines(signatures["thumbnail"][part]) for part in _parts(rows)])
     groups, searching = np.arange(len(rows)), np.asarray(vectors.any(1))
     leaves = list(_leaves(vectors, np.flatnonzero(searching)))
+    searching[len(rows) if seekers is None else seekers :] = False
     while searching.any() and len(pairs := _nearest(vectors, leaves, searching, groups)):
         same = [same_picture(signatures[part[:, 0]], signatures[part[:, 1]]) for part in _parts(pairs)]
         pairs = pairs[np.concatenate(same)]
@@ -89,6 +100,8 @@ def _nearest(vectors: np.ndarray, leaves: list[np.ndarray], searching: np.ndarra
     """Pairs of rows: each one that is searching, with its nearest in other groups."""
     found, cosines = [np.empty((0, 2), np.int64)], [np.empty(0, np.float32)]
     for leaf in leaves:
+        if not searching[leaf].any():
+            continue
         among, their_groups = vectors[leaf].T, groups[leaf]
         for part in _parts(leaf[searching[leaf]]):
             scores, each = vectors[part] @ among, np.arange(len(part))

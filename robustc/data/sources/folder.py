@@ -33,6 +33,8 @@ def read_folder(root: Path, expected: Sequence[str] = (), level: int | None = No
         used = {folders[part].relative_to(root).parts[0] for part in folders}
         if unused := [f"{each.name}/" for each in subfolders(root) if each.name not in used and holds_images(each)]:
             warnings.append(f"{root}: left out {some_of(unused)}, beside the splits. Move any images into a split.")
+    if len(listed.get("train", ())) == 1 and (folders["train"] / "labels.json").is_file():
+        raise InputError(f"{root} has its labels in labels.json. Export them as CSV, or as class folders.")
     if level is None and (nested := _nested(folders.get("train", root), list(listed.get("train", ())), root)):
         warnings.append(nested)
     classes = sorted(listed.get("train") or {name for files in listed.values() for name in files})

@@ -17,6 +17,7 @@ from robustc.errors import InputError
 from robustc.manifest import TODAY, Rules
 from robustc.recipe.schema import IMAGENET100_AT, NAMED_SOURCES, NO_SOURCE_YET, Data
 
+_ANNOTATIONS = (".json", ".jsonl", ".xml")
 _WORKBOOKS = (".xls", ".xlsx", ".xlsm", ".ods", ".numbers")
 
 
@@ -47,6 +48,8 @@ def _listed(options: Data, expected: Sequence[str], test_only: bool) -> Source:
         return read_parquet(path, files, options, expected)
     if path.is_dir():
         return read_folder(path, expected, options.class_level)
+    if path.suffix.lower() in _ANNOTATIONS:
+        raise InputError(f"{path} is a labelling tool's own format. Export the labels as CSV, or as class folders.")
     if path.suffix.lower() in _WORKBOOKS:
         raise InputError(f"{path} is a workbook. Save its sheet as CSV UTF-8, and give that.")
     return (
