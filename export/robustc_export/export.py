@@ -80,7 +80,7 @@ def export_run(
         student = open_student(run, where)
         # Its files are also attacked through it, so it gets that attack too.
         student, request = strongest_possible(replace(student, source=student.gradients), images, request)
-        gate = Gate(student, manifest, images, request, max_drop, least)
+        gate = Gate(student, manifest, images, request, max_drop, least, given.unfair)
         eager, folder = TorchRuntime(run, device), ExportFolder(run)
 
         def record(timing: Timing | None) -> ExportTable:

@@ -54,10 +54,11 @@ class Gate:
     request: Request
     max_drop: float
     least: Thresholds = field(default_factory=Thresholds)
+    unfair: list[str] = field(default_factory=list)  # about the images
 
     def __post_init__(self) -> None:
         self._reference = run_suite(self.student, self.images, self.request, "torch: ")
-        self._verdict = verdict_on(self._reference, self.request, [])
+        self._verdict = verdict_on(self._reference, self.request, [], self.unfair)
         self.reference = self._accuracy(self._reference, self._verdict)
         self.reference.warnings += filter(None, [no_better_than_guessing(self._reference)])
         self._samples = self._sample_pixels()

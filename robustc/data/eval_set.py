@@ -17,6 +17,7 @@ class EvalSet:
     given: Split  # decoded, and with any copies of training images marked
     warnings: list[str] = field(default_factory=list)
     split: str = "test"
+    unfair: list[str] = field(default_factory=list)  # how they flatter, where leaving some out cannot mend that
 
     @cached_property
     def scored(self) -> Split:

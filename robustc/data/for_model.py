@@ -6,11 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
+from robustc.data.copies.names import held_out
 from robustc.data.copies.search import copied_from
 from robustc.data.decode import decoded, signed
+from robustc.data.eval_set import EvalSet
 from robustc.data.findings import about_test_images
 from robustc.data.listing import Source, Split
-from robustc.data.seen import options_of, seen_by, with_repeats
+from robustc.data.seen import options_of, seen_by, with_repeats, with_repeats_of_its_source
 from robustc.data.sources.kinds import read_source
 from robustc.data.split import sampled, three_splits
 from robustc.errors import InputError
@@ -23,20 +25,17 @@ _SAME_FOLDER = 0.5  # of its images were learned from
 _FEWEST_TO_CALIBRATE, _ENOUGH_TO_CALIBRATE = 4, 128
 
 
-def load_test_images(
-    name: str, card: ModelCard, limit: int | None, given: Source | None = None
-) -> tuple[Split, list[str]]:
-    """The test images of a source, or the `given` ones, shaped and labelled for a model, and any warnings."""
+def load_test_images(name: str, card: ModelCard, limit: int | None, given: Source | None = None) -> EvalSet:
+    """The test images of a source, or the `given` ones, shaped and labelled for a model."""
     source, options = (given, options_of(card.data)) if given else _read(name, card, test_only=True)
-    preprocessing, images = Preprocessing.of(card), source.test or source.val or source.train
-    assert images is not None
+    preprocessing, images = Preprocessing.of(card), held_out(source)
     images, warnings = _in_the_models_classes(images, source, name, card)
     warnings += [each for each in source.warnings if each not in getattr(card, "warnings", ())]
     own, unsplit = name == card.data.source, not (source.test or source.val)
     seen = None if own and is_published(name) and not card.data.also_seen else seen_by(card)
     # All are test images, unless it is the folder that the model was trained on.
-    if unsplit and card.data.training_marks and (held_out := _held_out_again(images, seen, options, card, warnings)):
-        images, unsplit = held_out, False
+    if unsplit and card.data.training_marks and (drawn := _held_out_again(images, seen, options, card, warnings)):
+        images, unsplit = drawn, False
 
     images = with_originals(sampled(images, limit, name), preprocessing)
     marked = len(set(images.marks()) & set(card.data.training_marks))
@@ -45,11 +44,16 @@ def load_test_images(
             f"Images in {name} were used in training, and it is no longer the folder that was split then, so "
             "its test images cannot be told apart. Restore it, or give --data a folder of new images."
         )
+    unfair = []
     if seen is not None:
         images = with_repeats(images, seen, preprocessing)
-    elif marked >= _SUSPICIOUS_OVERLAP:
-        warnings.append(f"At least {marked} of the test images were also trained on, so the figures are too high.")
-    return images, warnings + about_test_images(images, card.classes, whole=own and limit is None)
+    else:
+        images = with_repeats_of_its_source(images, source, name, preprocessing)
+        unmarked = images if images.repeats is None else images.take(np.flatnonzero(~images.repeats))
+        if (marked := len(set(unmarked.marks()) & set(card.data.training_marks))) >= _SUSPICIOUS_OVERLAP:
+            unfair.append(f"At least {marked} of the test images were also trained on, so the figures are too high.")
+    warnings += about_test_images(images, card.classes, whole=own and limit is None)
+    return EvalSet(name, images, warnings, unfair=unfair)
 
 
 def with_originals(images: Split, preprocessing: Preprocessing) -> Split:

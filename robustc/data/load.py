@@ -2,12 +2,13 @@
 
 from collections.abc import Collection
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from robustc.console import say
 from robustc.data.dataset import Dataset
-from robustc.data.decode import decoded, own_shape
+from robustc.data.decode import Unreadable, decoded, own_shape
 from robustc.data.depth import white_level_of
 from robustc.data.extra import list_extra, with_extra
 from robustc.data.findings import about_training_images
@@ -30,7 +31,14 @@ def load_dataset(options: Data, rules: Rules = TODAY, can_label: bool = False) -
         how = "The teacher will label them." if can_label else "With a teacher, give the source as data.unlabelled too."
         say(f"{len(source.unlabelled):,} images have no label. {how}")
     # A published set is not searched for copies: its splits are the ones that results are quoted on.
-    return dataset_of(source, options, rules, search=not is_published(options.source))
+    load = partial(dataset_of, source, options, rules, not is_published(options.source))
+    try:
+        return load()
+    except Unreadable as error:  # a file may have been left without a label because it is broken
+        if not (source.unlabelled and error.reasons.keys() < set(source.unlabelled.images)):
+            raise
+        say(f"Left out {len(error.reasons):,} of the images with no label, which cannot be read.")
+        return load(error.reasons)
 
 
 def dataset_of(

@@ -9,8 +9,8 @@ import numpy as np
 
 from robustc.data.copies.search import copied_from
 from robustc.data.dataset import Dataset
-from robustc.data.decode import signed
-from robustc.data.listing import Split
+from robustc.data.decode import Unreadable, signed
+from robustc.data.listing import Source, Split
 from robustc.data.sources.kinds import read_source
 from robustc.data.split import three_splits
 from robustc.data.stored import recalled, remembered
@@ -19,6 +19,7 @@ from robustc.manifest import DataRecord, ModelCard
 from robustc.preprocessing import Preprocessing
 from robustc.recipe.schema import Data, is_published
 
+_MOST_IMAGES_SEARCHED = 200_000  # ImageNet would take hours to read
 _QUICK_TO_READ = ("sample",)  # the other published sets may have to be downloaded
 
 
@@ -48,6 +49,15 @@ def with_repeats(images: Split, seen: np.ndarray, preprocessing: Preprocessing) 
     images = signed(images, preprocessing)
     repeats = copied_from(images.signatures, seen)
     return replace(images, repeats=repeats if images.repeats is None else repeats | images.repeats)
+
+
+def with_repeats_of_its_source(images: Split, source: Source, name: str, preprocessing: Preprocessing) -> Split:
+    """Where nothing else is known, a model is taken to have learned the source's own training images."""
+    train = source.train if source.test or source.val else None
+    if train and len(train) <= _MOST_IMAGES_SEARCHED and not is_published(name):
+        with suppress(Unreadable):  # the report then says that it does not know
+            return with_repeats(images, signed(train, preprocessing).signatures, preprocessing)
+    return images
 
 
 def after_runs(data: Dataset, source: str, cards: Sequence[ModelCard]) -> Dataset:

@@ -32,7 +32,7 @@ def evaluate(
     model, request = strongest_possible(model, scored, request)
     evaluation = run_suite(model, scored, request)
     advice = advise(evaluation, request)
-    verdict = verdict_on(evaluation, request, advice.warnings)
+    verdict = verdict_on(evaluation, request, advice.warnings, images.unfair)
     originals = None if scored.files is None else content_key(sorted(scored.signatures["key"].tolist()))
     report = Report(
         **dict(figures(evaluation, request)),

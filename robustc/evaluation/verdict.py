@@ -1,5 +1,7 @@
 """How far a figure can be trusted. It is decided once, for gates, cards, pages and the terminal."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from robustc.attacks.catalog import named_attack
@@ -10,10 +12,12 @@ from robustc.evaluation.worst_case import Evaluation
 from robustc.report.records import Verdict
 from robustc.suites import BLACK_BOX, CUSTOM
 
+_FEWEST_IMAGES = 8
 
-def verdict_on(evaluation: Evaluation, request: Request, poor: list[str]) -> Verdict:
+
+def verdict_on(evaluation: Evaluation, request: Request, poor: list[str], unfair: Sequence[str] = ()) -> Verdict:
     """`poor` says how the model is no better than guessing, if it is not. No reason names a file."""
-    doubts, unfair = failing_attacks(evaluation), _unfair(evaluation.images)
+    doubts, unfair = failing_attacks(evaluation), [*unfair, *_unfair(evaluation.images)]
     if request.suite == CUSTOM and not _is_a_whole_patch_attack(request):
         doubts.append("Only the named attacks ran, and a stronger one may fool more. Quote a suite's figure instead.")
     if request.suite == BLACK_BOX:
@@ -31,4 +35,6 @@ def _is_a_whole_patch_attack(request: Request) -> bool:
 def _unfair(images: Split) -> list[str]:
     if images.repeats is not None and images.repeats.all():
         return ["Every test image is a copy of a training image, so the figures are too high. Give new ones."]
+    if len(images) < _FEWEST_IMAGES:
+        return [f"Fewer than {_FEWEST_IMAGES} distinct images are no fair test."]
     return ["Images of one class alone are no fair test."] * (len(np.unique(images.labels)) == 1)

@@ -4,13 +4,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from robustc.data.decode import Unreadable, signed
+from robustc.data.copies.names import held_out
 from robustc.data.eval_set import EvalSet
 from robustc.data.findings import about_test_images
 from robustc.data.for_model import load_test_images
 from robustc.data.in_memory import read_in_memory
 from robustc.data.listing import Source
-from robustc.data.seen import with_repeats
+from robustc.data.seen import with_repeats_of_its_source
 from robustc.data.sources.kinds import read_source
 from robustc.data.split import sampled
 from robustc.errors import InputError
@@ -19,10 +19,10 @@ from robustc.models.adapt import with_its_own_pixels
 from robustc.models.model import Model
 from robustc.preprocessing import Preprocessing
 from robustc.recipe.locate import find_source, is_location
-from robustc.recipe.schema import TEACHERS_CLASSES, Data, is_published
+from robustc.recipe.schema import TEACHERS_CLASSES, Data
 
 Listed = tuple[str, Source]  # a name, and its images, which are not yet decoded
-_MOST_IMAGES_SEARCHED, _LARGEST_ARCHIVE_SEARCHED = 200_000, 2 * 10**9  # ImageNet would take hours to read
+_LARGEST_ARCHIVE_SEARCHED = 2 * 10**9
 
 
 def load_images(model: Model, data: Any, limit: int | None, listed: Listed | None = None) -> tuple[Model, EvalSet]:
@@ -30,14 +30,9 @@ def load_images(model: Model, data: Any, limit: int | None, listed: Listed | Non
     if model.card:
         return model, images_for(model.card, data, limit)
     name, source = listed or list_images(data, limit, model.preprocessing)
-    test = source.test or source.val or source.train
-    assert test is not None
-    model, images = with_its_own_pixels(
-        model, sampled(test, limit, name), source.classes, source.named, name == IN_MEMORY
-    )
-    if (train := source.train) and train is not test and len(train) <= _MOST_IMAGES_SEARCHED and not is_published(name):
-        with suppress(Unreadable):  # the report then says that it does not know
-            images = with_repeats(images, signed(train, model.preprocessing).signatures, model.preprocessing)
+    test = sampled(held_out(source), limit, name)
+    model, images = with_its_own_pixels(model, test, source.classes, source.named, name == IN_MEMORY)
+    images = with_repeats_of_its_source(images, source, name, model.preprocessing)
     return model, EvalSet(name, images, [*source.warnings, *about_test_images(images, model.classes, whole=False)])
 
 
@@ -56,7 +51,7 @@ def images_for(card: ModelCard, data: Any, limit: int | None) -> EvalSet:
     """For one of robustc's own models, whose card says where its own test images are."""
     if not (data is None or is_location(data)):
         given = read_in_memory(data, limit, preprocessing=Preprocessing.of(card))
-        return EvalSet(IN_MEMORY, *load_test_images(IN_MEMORY, card, limit, given))
+        return load_test_images(IN_MEMORY, card, limit, given)
     if data is None and card.data.source == TEACHERS_CLASSES:
         raise InputError("This run is a start for other runs, and has no test images. Give it as student.weights.")
     if data is None and not card.data.source:
@@ -65,4 +60,4 @@ def images_for(card: ModelCard, data: Any, limit: int | None) -> EvalSet:
         source = find_source(card.data.source if data is None else data)
     except InputError as error:
         raise InputError(f"{error} Say where the test images are with --data.") from None
-    return EvalSet(source, *load_test_images(source, card, limit))
+    return load_test_images(source, card, limit)

@@ -16,7 +16,9 @@ from PIL import Image, ImageOps
 import robustc
 from helpers import TINY, cli_json, load_images, scene, write_scenes
 from robustc import InputError
+from robustc.data.copies.names import held_out
 from robustc.data.load import load_dataset
+from robustc.data.sources.kinds import read_source
 from robustc.data.stored import cached
 from robustc.files import cache_folder
 from robustc.manifest import Rules
@@ -71,6 +73,9 @@ SOURCES = {
     "Kaggle": lambda: saved("images") and table("id,label,split", "{0:.4},{1},{2}"),
     "fastai": lambda: saved("images") and table("name,label,is_valid", "images/{0},{1},{valid}"),
     "Roboflow": lambda: beside_each_split("_classes.csv", "filename, 狗, 猫", "{0}, {other}, {one}"),
+    "Hugging Face, in one folder": lambda: (
+        saved(".") and table("file_name,label,split", "{0},{1},{2}", "set/metadata.csv")[:3]
+    ),
     "Hugging Face": lambda: beside_each_split("metadata.csv", "file_name,label", "{0},{1}"),
     "FiftyOne": lambda: (
         saved("data") and table("filepath,ground_truth.label,split,tags", "/home/me/data/{0},{1},{2},a")
@@ -130,7 +135,9 @@ def test_a_run_learns_from_its_sources_unlabelled_images_and_resumes(no_report):
         (['{"choices": ["a"]}', "['b']"], ["a", "b"]),
         (["hot dog", "dog", "red | white", "dog, hot"], ["dog", "dog, hot", "hot dog", "red | white"]),
         (["rust", "scab", "rust scab"], "several labels"),
-        (["rust|scab", "scab|rust"], "several labels"),
+        (["rust;scab", "scab;rust"], "several labels"),
+        (["healthy", "rust", "rust|scab"], "several labels"),
+        (["cat", "dog", "-1"], ["cat", "dog"]),
         (["a", '{"choices": ["b", "c"]}'], "several labels"),
     ],
 )
@@ -170,7 +177,7 @@ def test_nested_classes_say_which_level_was_taken_and_another_can_be_chosen():
 
 
 @pytest.mark.parametrize(
-    "name", ["{0}_jpg.rf.{1:032x}", "a_original_{0}.jpg_{1:036x}", "{0}_aug_{1}", "{0}-crop{1}_flipped"]
+    "name", ["{0}_jpg.rf.{1:032x}", "a_original_{0}.jpg_{1:036x}", "{0}_aug_{1}", "{0}-rot{1}_flipped"]
 )
 def test_copies_that_a_tool_has_named_stay_on_one_side(name):
     for seed in range(150):
@@ -182,6 +189,45 @@ def test_copies_that_a_tool_has_named_stay_on_one_side(name):
         {file.name.partition("img")[2][:2] for file in split.files} for split in load_images("set").splits.values()
     ]
     assert all(sides) and sum(map(len, sides)) == 50
+
+
+@pytest.mark.parametrize("name", ["field2_crop_{0:03}", "2023_aug_{0:04}", "side_mirror_{0}"])
+def test_names_that_only_sound_like_copies_merge_nothing(name):
+    for file in [*write_scenes(Path("set"), {"a": 40, "b": 40}).rglob("*.png")]:
+        file.rename(file.with_stem(name.format(int(file.stem))))
+    assert cli_json("data", "set")["duplicates"] == 0
+
+
+def test_a_named_copy_across_a_tables_splits_is_marked_for_any_model():
+    files = sorted(write_scenes(Path("set"), {".": 6}).glob("*.png"))
+    files[0].rename("set/0005_aug1.png")
+    rows = [
+        f"{file.name},a,{'Y' if file.stem in ('0004', '0005') else 'N'}\n" for file in sorted(Path("set").iterdir())
+    ]
+    Path("set/labels.csv").write_text("".join(["image,label,is_valid\n", *rows]))
+    assert held_out(read_source(Data(source="set/labels.csv"))).repeats.tolist() == [False, True]
+
+
+def test_a_class_may_be_called_what_a_split_is():
+    write_scenes(Path("set"), {"train/train": 9, "train/valid": 9, "valid/train": 2, "valid/valid": 3})
+    assert len(load_dataset(Data(source="set"), Rules(classes=("train", "valid"))).test) == 5
+
+
+def test_a_table_in_a_folder_takes_the_columns_that_are_named_and_keeps_its_unlabelled_rows():
+    beside_each_split("metadata.csv", "file_name,label,species", "{0},{2},{1}")
+    scene(99).save("set/train/new.png")
+    Path("set/train/broken.png").touch()
+    with Path("set/train/metadata.csv").open("a") as file:
+        file.write("\nnew.png,train,\nbroken.png,train,")
+    data = load_dataset(Data(source="set", label_column="species"), can_label=True)
+    assert (data.classes, len(data.other)) == (CLASSES, 1)
+
+
+def test_inner_classes_are_named_alike_in_every_split():
+    write_scenes(
+        Path("set"), {"train/Apple/Red": 9, "train/Apple/Green": 9, "train/Pepper/Red": 9, "test/Apple/Red": 2}
+    )
+    assert load_images("set", class_level=2).classes == ["Apple/Green", "Apple/Red", "Pepper/Red"]
 
 
 def test_mirrored_copies_stay_on_one_side_but_an_earlier_run_keeps_its_split():

@@ -114,7 +114,7 @@ def test_with_no_training_images_those_that_calibrate_are_not_scored(train_once)
     card.data.source = "gone"
     folder = write_scenes(Path("new"), {"Bag": 10, "Coat": 10})
     shutil.copy(folder / "Bag/0000.png", folder / "Bag/copy.png")
-    scored = load_test_images(str(folder), card, None)[0]
+    scored = load_test_images(str(folder), card, None).given
     aside, rest, (warning,) = load_training_images(str(folder), card, 100, scored)
     assert len(aside) == 6 and len(rest) >= 14 and "are not scored" in warning
     assert not {image.tobytes() for image in aside.images} & {image.tobytes() for image in rest.images}

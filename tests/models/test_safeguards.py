@@ -52,11 +52,21 @@ def test_every_safeguard_holds(kind, tmp_path):
         (new, {"suite": None, "attacks": "square-5"}, "Only the named attacks", ["robust"]),
         (new, {"suite": None, "attacks": "patch-1x1"}, "Only the named attacks", ["robust"]),
         (learned, {}, "Every test image is a copy", ["clean", "robust"]),
+        (new[:4], {}, "Fewer than 8", ["clean", "robust"]),
         (one_class, {}, "one class alone", ["clean", "robust"]),
     ):
         report = measured(rows, **keys)
         assert report["verdict"]["level"] == "doubtful" and reason in " ".join(report["verdict"]["reasons"])
         assert [problem.split()[1] for problem in report["problems"] if "doubtful" in problem] == doubted
+
+
+def test_a_leak_that_only_the_runs_hashes_can_show_fails_the_gate(monkeypatch, tmp_path):
+    restore_taught_run()
+    monkeypatch.setenv("ROBUSTC_CACHE", str(tmp_path / "empty"))
+    Path("images.npz").rename("moved.npz")
+    report = robustc.evaluate("finished", data="moved.npz", suite="quick", min_robust=1)
+    assert not report["passed"] and "were also trained on" in str(report["verdict"]["reasons"])
+    assert not robustc.export("finished", data="moved.npz", min_clean=1)["passed"]
 
 
 class Behind(nn.Module):

@@ -110,8 +110,8 @@ def test_an_input_that_is_not_square_is_attacked_with_the_whole_budget():
 
 
 def test_a_lone_attack_passes_no_gate_and_replaces_no_suite():
-    folders("abc")
-    linear({"y": nearest(COLOURS[:3])})
+    folders("abcdefghijkl")
+    linear({"y": nearest(COLOURS)})
     whole, lone = audit(min_robust=50), audit(suite=None, attacks="square-5", min_robust=50)
     assert [(each["robust"], each["verdict"]["level"], each["passed"]) for each in (whole, lone)] == [
         (100, "good", True),

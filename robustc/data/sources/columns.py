@@ -21,7 +21,7 @@ NO_LABELS = "\0"  # as the label column, for a table of images that a teacher wi
 USUAL_IMAGE = r"(image|img|file|photo|picture)s?(file)?(name|path|id)?|path|id"
 _USUAL_LABEL = r"(label|class|category)(name)?|labels|classes|target|y"
 _LABELS_OF_TOOLS = r"choices?|groundtruth(label)?"  # Label Studio's and FiftyOne's
-_TRUTHS = dict.fromkeys(("true", "1", "1.0", "yes"), True) | dict.fromkeys(("false", "0", "0.0", "no", ""), False)
+_TRUE = ("true", "t", "1", "1.0", "yes", "y", "x", "wahr", "vrai", "verdadero", "vero", "waar")  # as Excel spells it
 _USUAL_SPLIT = r"split|set|subset|dataset|partition|usage|phase"
 _NOT_LABELS = rf"{_USUAL_SPLIT}|{USUAL_IMAGE}|index|(unnamed|column)\d*|"
 
@@ -140,14 +140,14 @@ def _parts(columns: Columns, path: Path) -> tuple[list[str], str] | None:
                 "or rename the column to have the splits drawn."
             )
         return [str(parts[cell]) for cell in columns[name]], name
-    flags = {name: part for name in columns if (part := is_flag(name))}
+    flags = {
+        name: part for name in columns if (part := is_flag(name)) and any(it.lower() in _TRUE for it in columns[name])
+    }
     if not flags:
         return None
     parts_of_rows = ["val" if "train" in flags.values() else "train"] * len(columns[min(flags)])
     for name, part in flags.items():
-        if unknown := sorted(map(repr, {cell for cell in columns[name] if cell.lower() not in _TRUTHS})):
-            raise InputError(f"{path} has {some_of(unknown)} in its column '{name}'. Write True or False in every row.")
         parts_of_rows = [
-            part if _TRUTHS[it.lower()] else was for it, was in zip(columns[name], parts_of_rows, strict=True)
+            part if it.lower() in _TRUE else was for it, was in zip(columns[name], parts_of_rows, strict=True)
         ]
     return parts_of_rows, min(flags)

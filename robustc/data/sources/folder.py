@@ -20,11 +20,16 @@ from robustc.recipe.schema import Data
 Listed = dict[str, list[Path]]  # each class's files
 
 
-def read_folder(root: Path, expected: Sequence[str] = (), level: int | None = None) -> Source:
+def read_folder(root: Path, options: Data, expected: Sequence[str]) -> Source:
     """The splits hold paths; nothing is decoded yet. `expected` are a model's classes."""
     root, warnings = unwrapped(root, expected), list[str]()
     folders = split_folders(root, expected) or {"train": root}
-    listed = {part: _classes_in(folder, expected, level or 1, warnings) for part, folder in folders.items()}
+    if table := table_in(root):
+        return read_table(table, options, expected)
+    listed = {part: _classes_in(folder, options, expected, warnings) for part, folder in folders.items()}
+    inner = {name: name.rpartition("/")[2] for files in listed.values() for name in files}
+    if options.class_level and len(set(inner.values())) == len(inner) and not any("/" in name for name in expected):
+        listed = {part: {inner[name]: each for name, each in files.items()} for part, files in listed.items()}
     waiting = {part: _unlabelled(files, folders[part], expected, warnings) for part, files in listed.items()}
     listed = {part: files for part, files in listed.items() if files}  # a competition's test/ has no labels
     if not listed or ("train" in folders and "train" not in listed):
@@ -35,7 +40,9 @@ def read_folder(root: Path, expected: Sequence[str] = (), level: int | None = No
             warnings.append(f"{root}: left out {some_of(unused)}, beside the splits. Move any images into a split.")
     if len(listed.get("train", ())) == 1 and (folders["train"] / "labels.json").is_file():
         raise InputError(f"{root} has its labels in labels.json. Export them as CSV, or as class folders.")
-    if level is None and (nested := _nested(folders.get("train", root), list(listed.get("train", ())), root)):
+    if options.class_level is None and (
+        nested := _nested(folders.get("train", root), list(listed.get("train", ())), root)
+    ):
         warnings.append(nested)
     classes = sorted(listed.get("train") or {name for files in listed.values() for name in files})
     splits = {part: _split(files).relabel(list(files), classes, str(folders[part])) for part, files in listed.items()}
@@ -59,23 +66,23 @@ def read_imagenet100(root: Path) -> Source:
     return Source(classes, splits[0], splits[1], None)
 
 
-def _classes_in(folder: Path, expected: Sequence[str], level: int, warnings: list[str]) -> Listed:
+def _classes_in(folder: Path, options: Data, expected: Sequence[str], warnings: list[str]) -> Listed:
     if table := table_in(folder):
-        source = read_table(table, Data(source=str(folder)), expected)
+        source = read_table(table, options.model_copy(update={"group": None}), expected)
         warnings += source.warnings
         whole = Split.joined([*source.splits.values()])
-        return {name: list(whole.images[whole.labels == label]) for label, name in enumerate(source.classes)}
+        labelled = {name: list(whole.images[whole.labels == label]) for label, name in enumerate(source.classes)}
+        return labelled | ({"no_label": list(source.unlabelled.images)} if source.unlabelled else {})
     children, empty, by_path = subfolders(folder), [], defaultdict[tuple[str, ...], list[Path]](list)
     for child in children:
         if not (images := images_under(child, warnings.append)):
             empty.append(f"{child.name}/")
         for image in images:
-            by_path[image.parts[len(folder.parts) : -1][:level]].append(image)
+            by_path[image.parts[len(folder.parts) : -1][: options.class_level or 1]].append(image)
     classes: Listed = {}
-    unique = len({path[-1] for path in by_path}) == len(by_path)
     for path, images in by_path.items():
         # An old archive leaves names that are not UTF-8, and macOS and Linux spell accents differently.
-        name = os.fsencode(path[-1] if unique else "/".join(path)).decode(errors="backslashreplace")
+        name = os.fsencode("/".join(path)).decode(errors="backslashreplace")
         classes.setdefault(unicodedata.normalize("NFC", name), []).extend(images)
     if empty:
         warnings.append(f"{folder}: left out {some_of(empty)}, with no images inside.")
@@ -87,7 +94,7 @@ def _classes_in(folder: Path, expected: Sequence[str], level: int, warnings: lis
 def _unlabelled(classes: Listed, folder: Path, expected: Sequence[str], warnings: list[str]) -> Split | None:
     """They are taken out of the `classes`."""
     found = {name: classes.pop(name) for name in list(classes) if means_unlabelled(name, expected)}
-    warnings += [f"{folder}: {name}/ is no class. Its {len(it):,} images have no label." for name, it in found.items()]
+    warnings += [f"{folder}: {len(it):,} images have no label, so {name} is no class." for name, it in found.items()]
     return _split({"": [file for files in found.values() for file in files]}) if found else None
 
 

@@ -47,7 +47,7 @@ def _listed(options: Data, expected: Sequence[str], test_only: bool) -> Source:
 
         return read_parquet(path, files, options, expected)
     if path.is_dir():
-        return read_folder(path, expected, options.class_level)
+        return read_folder(path, options, expected)
     if path.suffix.lower() in _ANNOTATIONS:
         raise InputError(f"{path} is a labelling tool's own format. Export the labels as CSV, or as class folders.")
     if path.suffix.lower() in _WORKBOOKS:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -25,12 +26,12 @@ def class_names(cells: Collection[str], path: Path, expected: Sequence[str]) -> 
     if several := [cell for cell, each in lists.items() if len(each) > 1] or _joined(set(names.values())):
         raise InputError(
             f"{path} gives an image several labels, as in '{min(several)[:80]}'. A classifier gives one. "
-            "Keep one label for each image, or give each combination a name of its own."
+            "Keep one label for each image, or give each combination a name of its own, such as rust_and_scab."
         )
     numbers = {name.removesuffix(".0") for name in names.values()} - {""}
     if numbers == {"-1", "0", "1"}:
         raise InputError(f"In {path}, -1 could be a class or mean no label. Rename the class, or empty those cells.")
-    if "0" in numbers and len(numbers) > 3 and all(each.isdecimal() for each in numbers - {"-1"}):
+    if len(numbers) > 2 and "-2" not in numbers:  # neither -1 against 1, nor a scale around 0
         return {cell: "" if name in ("-1", "-1.0") else name for cell, name in names.items()}
     return names
 
@@ -47,11 +48,13 @@ def _listed(cell: str) -> list[str]:
 
 
 def _joined(names: set[str]) -> list[str]:
-    """Those that are made of other labels, or of the same parts as another."""
+    """Those that are made of other labels."""
     found = []
     for separator in _SEPARATORS:
         parts = {name: frozenset(part.strip() for part in name.split(separator)) - {""} for name in names}
         parts = {name: each for name, each in parts.items() if len(each) > 1}
-        reordered = separator == "|" and len(set(parts.values())) < len(parts)
-        found += [name for name, each in parts.items() if each <= names or reordered]
+        uses = Counter(part for each in parts.values() for part in each)
+        # No name holds these two by chance, so one part that turns up elsewhere is enough.
+        shared = {part for part in uses if uses[part] > 1 or part in names} if separator in "|;" else set()
+        found += [name for name, each in parts.items() if each <= names or each & shared]
     return found

@@ -11,8 +11,9 @@ _TABLES_BESIDE_IMAGES = ("_classes.csv", "metadata.csv")  # Roboflow's and Huggi
 
 
 def split_folders(root: Path, classes: Sequence[str] = (), loosely: bool = True) -> dict[str, Path]:
-    """Empty if the folder holds classes and no splits. One of the `classes` is no split."""
-    children = [child for child in subfolders(root) if child.name not in classes]
+    """Empty if the folder holds classes and no splits."""
+    children = subfolders(root)
+    loosely = loosely and not {child.name for child in children} <= set(classes)  # a model knows them as classes
     named = [(part, child) for child in children if (part := plain_split(child.name))]
     # A class may be called `train`: a split is told from it by the class folders inside.
     if not any(_holds_classes(child) for _, child in named):
