@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-SIDE, CAP = 32, 2**30
+SIDE, CAP = 32, 2 * 10**9
 
 
 def write_images(root, numbers):
@@ -42,7 +42,7 @@ def train_under_a_cap(folder, out):
     import robustc
 
     resource.setrlimit(resource.RLIMIT_DATA, (CAP, CAP))
-    keys = {"data.source": folder, "data.image_size": 224, "data.val_size": 16, "student.input_size": 28}
+    keys = {"data.source": folder, "data.image_size": 288, "data.val_size": 16, "student.input_size": 32}
     keys |= {"data.flip": True, "data.light": False, "train.max_steps": 10, "train.batch_size": 16}
     robustc.distill("quickstart_road", keys | {"evaluate.suite": "none", "natural_twin": False}, out)
     largest = max(file.stat().st_size for file in Path(os.environ["ROBUSTC_CACHE"]).rglob("*.pixels"))
@@ -58,7 +58,7 @@ def in_a_new_process(root, function, *arguments):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("counts", type=int, nargs="+", help="Training is on the first, at 224 px.")
+    parser.add_argument("counts", type=int, nargs="+", help="Training is on the first, at 288 px.")
     counts = parser.parse_args().counts
     with tempfile.TemporaryDirectory() as root:
         images = Path(root, "images")

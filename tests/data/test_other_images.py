@@ -120,4 +120,4 @@ def test_with_no_training_images_those_that_calibrate_are_not_scored(train_once)
     assert not {image.tobytes() for image in aside.images} & {image.tobytes() for image in rest.images}
     few = write_scenes(Path("few"), {"Bag": 2, "Coat": 2})
     with pytest.raises(InputError, match="calibrate"):
-        load_training_images(str(few), card, 100, load_test_images(str(few), card, None)[0])
+        load_training_images(str(few), card, 100, load_test_images(str(few), card, None).given)
