@@ -59,18 +59,15 @@ def resize(x: Tensor, _: Any = None, scales: Tensor | None = None, sizes: Tensor
         factors = scales.tolist()
         lengths = [int(np.float32(factor) * x.shape[axis]) for axis, factor in zip(axes, factors, strict=True)]
     else:
-        lengths = sizes.tolist()
+        lengths, axes = sizes.tolist(), axes[-len(sizes) :]  # other formats may give only the height and width
         factors = [length / x.shape[axis] for axis, length in zip(axes, lengths, strict=True)]
         if policy != b"stretch":
             factors = [(min if policy == b"not_larger" else max)(factors)] * len(axes)
             lengths = [int(factors[0] * x.shape[axis] + 0.5) for axis in axes]
     bilinear = a.get("mode") == b"linear" and not a.get("antialias") and policy == b"stretch" and sizes is not None
     centred = a.get("coordinate_transformation_mode", b"half_pixel") == b"half_pixel"
-    if (
-        bilinear
-        and centred
-        and [axis for axis, factor in zip(axes, factors, strict=True) if factor != 1] == [2, 3] == [*range(2, x.dim())]
-    ):
+    changed = [axis for axis, factor in zip(axes, factors, strict=True) if factor != 1]
+    if bilinear and centred and x.dim() == 4 and changed == axes[-2:] == [2, 3]:
         return functional.interpolate(x, lengths[-2:], mode="bilinear")  # as in our own files, and to the last bit
     for axis, length, factor in zip(axes, lengths, factors, strict=True):
         if factor != 1:

@@ -57,7 +57,8 @@ def distill(
             group.on_main(lambda: check_free(Run(absolute(out)), resume))
         own = [] if not resume else numbered_runs(loaded.name) if out is None else [Run(absolute(out))]
         continued = [earlier] if earlier else [run for run in own if run.started]
-        rules = group.on_main(partial(rules_for, loaded.recipe, continued or beside))
+        number, classes = group.on_main(partial(rules_for, loaded.recipe, continued or beside))
+        rules = Rules(number, tuple(classes))
         student = fitted_to_its_minutes(_agreed_student(loaded, rules, continued, group), group)
         long = student.job.images_seen >= _IMAGES_THAT_REPAY_AUTOTUNING
         held.enter_context(cudnn_settings(autotune=execution.tuned and long, tf32=True))

@@ -89,7 +89,7 @@ def _node(graph: Rebuilt, kind: str, inputs: list[Any], options: Any, shape: np.
         case "RESHAPE":
             return graph.node("Reshape", x, [-1, rest[0][-1], *rest[0][1:-1]])
         case "RESIZE_BILINEAR":
-            return graph.node("Resize", x, "", "", rest[0], mode="linear", axes=[2, 3])
+            return graph.node("Resize", x, "", "", rest[0], mode="linear")
     raise NotImplementedError(f"the operator {kind}")
 
 

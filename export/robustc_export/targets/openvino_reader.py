@@ -80,7 +80,7 @@ def _node(graph: Rebuilt, kind: str, inputs: list[Any], operator: Any) -> Value:
         case "ReduceMean" | "ReduceMax" | "ReduceMin":
             return graph.node(kind, x, rest[0].ravel(), keepdims=a["keep_dims"])
         case "Interpolate":
-            return graph.node("Resize", x, "", "", rest[0][-2:], mode="linear", axes=[2, 3])
+            return graph.node("Resize", x, "", "", rest[0], mode="linear")
         case "Concat" | "Softmax":
             return graph.node(kind, *inputs, axis=a["axis"])
         case "Reshape":
