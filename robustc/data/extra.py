@@ -8,7 +8,7 @@ import numpy as np
 
 from robustc.console import progress, say
 from robustc.data import migrate
-from robustc.data.copies.search import copies_of_a_few
+from robustc.data.copies.search import copied_from
 from robustc.data.dataset import Dataset
 from robustc.data.decode import decoded, signatures_of, signed
 from robustc.data.listing import Source, Split
@@ -95,7 +95,7 @@ def _copies_of(held_out: list[Split], other: Split, preprocessing: Preprocessing
                 else:
                     own = other.signatures[rows]
                 earlier = migrate.extra_copies(own, theirs, rules)
-                found.append(copies_of_a_few(own, theirs) if earlier is None else earlier)
+                found.append(copied_from(own, theirs) if earlier is None else earlier)
                 advance(len(rows))
         return np.concatenate(found)
 

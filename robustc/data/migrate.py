@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from robustc.data.copies.search import copied_from, plain_copies
+from robustc.data.copies.search import plain_copies
 from robustc.data.decode import with_copies
 from robustc.data.drawing import drawn_by_content, drawn_by_position
 from robustc.data.listing import Source, Split
@@ -60,7 +60,10 @@ def extra_copies(extra: np.ndarray, held_out: np.ndarray, rules: Rules) -> np.nd
     """Which signatures are those of copies of held-out images. None under today's rules."""
     if rules.number == RULES:
         return None
-    return copied_from(extra, held_out, plain_copies) if rules.number > 1 else np.zeros(len(extra), bool)
+    if rules.number == 1:
+        return np.zeros(len(extra), bool)
+    groups = plain_copies(np.concatenate([extra, held_out]))
+    return np.isin(groups[: len(extra)], groups[len(extra) :])
 
 
 def _without_heic(split: Split) -> Split:

@@ -21,21 +21,17 @@ def copy_groups(signatures: np.ndarray) -> np.ndarray:
     return _remembered("turned copies", signatures, _in_any_position)
 
 
-def copies_of_a_few(many: np.ndarray, few: np.ndarray) -> np.ndarray:
-    """Whether each of the `many` has a copy among the `few`. Copies among themselves are not looked for."""
-    groups = _in_any_position(np.concatenate([few, many]), seekers=len(few))
-    return np.isin(groups[len(few) :], groups[: len(few)]) | np.isin(many["key"], few["key"])
+def copied_from(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Whether each of the `first` has a copy among the `second`. The search starts from whichever are fewer."""
+    few, many = sorted((first, second), key=len)
+    groups = np.split(_in_any_position(np.concatenate([few, many]), seekers=len(few)), [len(few)])
+    own, others = groups if few is first else groups[::-1]
+    return np.isin(own, others) | np.isin(first["key"], second["key"])
 
 
 def plain_copies(signatures: np.ndarray) -> np.ndarray:
     """Only those that are the same way up, and of the same colour."""
     return _remembered("copies", signatures, lambda each: _near_copies(each, partial(same_picture, recoloured=False)))
-
-
-def copied_from(signatures: np.ndarray, others: np.ndarray, find: Finder = copy_groups) -> np.ndarray:
-    """Whether each image has a copy among the others."""
-    groups = find(np.concatenate([signatures, others]))
-    return np.isin(groups[: len(signatures)], groups[len(signatures) :])
 
 
 def _in_any_position(signatures: np.ndarray, seekers: int | None = None) -> np.ndarray:
