@@ -19,7 +19,7 @@ from robustc.data.sources.large_archive import read_large_archive
 from robustc.data.sources.layout import split_folders
 from robustc.data.stored import remembered
 from robustc.errors import InputError
-from robustc.manifest import RULES, Rules
+from robustc.manifest import Rules
 from robustc.preprocessing import Preprocessing
 from robustc.recipe.schema import Data
 
@@ -34,12 +34,6 @@ def list_extra(options: Data, classes: list[str], rules: Rules, tell: Callable[[
     path, table = Path(name), is_table(Path(name))
     if path.is_file() and not table:
         return read_large_archive(path, classes if options.extra else None)
-    if (
-        options.unlabelled == options.source
-        and rules.number == RULES
-        and (own := read_source(options, rules).unlabelled)
-    ):
-        return own
     if options.unlabelled and path.is_dir() and not table and not split_folders(path, loosely=False):
         if not (paths := images_under(path, tell)):
             raise InputError(f"{name} holds no images. Give data.unlabelled a folder with JPEG, PNG or other images.")
@@ -69,7 +63,11 @@ def with_extra(data: Dataset, other: Split, options: Data, preprocessing: Prepro
         other = other.take(np.flatnonzero([group not in held_groups for group in groups]))
     if other:
         other = decoded(other, preprocessing, on_disk=True)
-    if other and (copies := _copies_of(held_out, other, preprocessing, data.rules)).any():
+    if (
+        other
+        and data.rules.draws_by_content
+        and (copies := _copies_of(held_out, other, preprocessing, data.rules)).any()
+    ):
         text = f"{name}: left out {copies.sum():,} of {len(other):,} images, which are copies of held-out ones."
         if copies.sum() > _WORTH_A_WARNING * sum(map(len, held_out)):
             warnings = [*warnings, text]

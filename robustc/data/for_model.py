@@ -38,8 +38,11 @@ def load_test_images(name: str, card: ModelCard, limit: int | None, given: Sourc
         images, unsplit = drawn, False
 
     images = with_originals(sampled(images, limit, name), preprocessing)
-    marked = len(set(images.marks()) & set(card.data.training_marks))
-    if unsplit and card.data.training_marks and (own or (seen is None and marked >= _SUSPICIOUS_OVERLAP)):
+    if (
+        unsplit
+        and card.data.training_marks
+        and (own or (seen is None and _marked(images, card) >= _SUSPICIOUS_OVERLAP))
+    ):
         raise InputError(
             f"Images in {name} were used in training, and it is no longer the folder that was split then, so "
             "its test images cannot be told apart. Restore it, or give --data a folder of new images."
@@ -50,10 +53,15 @@ def load_test_images(name: str, card: ModelCard, limit: int | None, given: Sourc
     else:
         images = with_repeats_of_its_source(images, source, name, preprocessing)
         unmarked = images if images.repeats is None else images.take(np.flatnonzero(~images.repeats))
-        if (marked := len(set(unmarked.marks()) & set(card.data.training_marks))) >= _SUSPICIOUS_OVERLAP:
+        if (marked := _marked(unmarked, card)) >= _SUSPICIOUS_OVERLAP:
             unfair.append(f"At least {marked} of the test images were also trained on, so the figures are too high.")
     warnings += about_test_images(images, card.classes, whole=own and limit is None)
     return EvalSet(name, images, warnings, unfair=unfair)
+
+
+def _marked(images: Split, card: ModelCard) -> int:
+    """How many of the few training images that the card has hashes of are among these."""
+    return len(set(images.marks()) & set(card.data.training_marks))
 
 
 def with_originals(images: Split, preprocessing: Preprocessing) -> Split:

@@ -3,6 +3,7 @@
 import io
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -123,6 +124,7 @@ def in_mode(image: Image.Image, preprocessing: Preprocessing) -> Image.Image:
     return image if image.mode == mode else image.convert(mode)
 
 
+@lru_cache(256)  # fractions are slow, and most images of a set have one size
 def placement(
     size: tuple[int, int], preprocessing: Preprocessing
 ) -> tuple[tuple[float, float, float, float], tuple[int, int]]:

@@ -45,7 +45,8 @@ def dataset_of(
     source: Source, options: Data, rules: Rules, search: bool, without: Collection[ImageFile] = ()
 ) -> Dataset:
     source, warnings = source.each(lambda split: _without(split, without)), list(source.warnings)
-    if extra := list_extra(options, source.classes, rules, warnings.append):
+    own = source.unlabelled if options.unlabelled == options.source and rules.number == RULES else None
+    if extra := own or list_extra(options, source.classes, rules, warnings.append):
         extra = _without(extra, without)
     splits = [*source.splits.values(), *([extra] if extra else [])]
     (size, channels), white_level = own_shape(splits[0]), options.white_level

@@ -57,11 +57,9 @@ def splits(source: Source, options: Data, rules: Rules, preprocessing: Preproces
 
 
 def extra_copies(extra: np.ndarray, held_out: np.ndarray, rules: Rules) -> np.ndarray | None:
-    """Which signatures are those of copies of held-out images. None under today's rules."""
+    """Which signatures are those of copies of held-out images. None under today's rules. Rules 1 did not look."""
     if rules.number == RULES:
         return None
-    if rules.number == 1:
-        return np.zeros(len(extra), bool)
     groups = plain_copies(np.concatenate([extra, held_out]))
     return np.isin(groups[: len(extra)], groups[len(extra) :])
 

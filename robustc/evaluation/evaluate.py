@@ -22,6 +22,7 @@ from robustc.hardware import describe
 from robustc.manifest import FORMAT
 from robustc.models.model import Model
 from robustc.report.records import Report, ScoredData, WithDuplicates, mean_of
+from robustc.suites import CUSTOM
 
 
 def evaluate(
@@ -91,7 +92,7 @@ def _count_copies(report: Report, images: EvalSet, scored: Evaluation, request: 
     if repeated > WORTH_A_WARNING * count:
         report.warnings.append(f"{repeated:,} of {count:,} test images repeat others, and are left out of the figures.")
     if len(images.left_out) > WORTH_A_WARNING * count:
-        copies = run_suite(scored.model, images.left_out, replace(request, self_checks=False), "copies: ")
+        copies = run_suite(scored.model, images.left_out, replace(request, suite=CUSTOM), "copies: ")
         report.with_duplicates = WithDuplicates(
             images=count,
             clean=share(scored.correct.sum() + copies.correct.sum(), count),

@@ -22,7 +22,6 @@ class Request:
     before_resize: bool = False  # the budget applies to the photos as they are stored
     corruptions: bool = False
     teacher: str = "quick"
-    self_checks: bool = True
 
     @property
     def patch(self) -> Attack | None:
@@ -82,7 +81,7 @@ def read_request(
     threat = _threat(trained, norm, eps)
     for attack in chosen:
         attack.check_norm(threat.norm)
-    return Request(suite, tuple(dict.fromkeys(chosen)), threat, seed, self_checks=suite != CUSTOM)
+    return Request(suite, tuple(dict.fromkeys(chosen)), threat, seed)
 
 
 def read_norm(text: str) -> str:

@@ -51,7 +51,7 @@ def run_suite(model: Model, images: Split, request: Request, label: str = "", re
                 left = f"{share(result.robust, len(images)):.1f}% of {len(images):,} images"
                 earlier = ", as an earlier evaluation found" if result.reused else ""
                 say(f"{label}{attack.name}: {left} are still classified correctly{earlier}")
-        if request.self_checks:
+        if request.suite != CUSTOM:
             probe(evaluation)
     return evaluation
 

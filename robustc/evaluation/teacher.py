@@ -46,11 +46,11 @@ def measure_teacher(teacher: Model, student: Evaluation, request: Request, same:
     clean_count = attacked_count = len(student.images)
     attacks = tuple(attack for attack in request.attacks if not attack.transfers)
     if brief:
-        request = replace(request, suite=CUSTOM, attacks=(named_attack(_SHORT_ATTACK),), self_checks=False)
+        request = replace(request, suite=CUSTOM, attacks=(named_attack(_SHORT_ATTACK),))
         attacked_count = max(passes // _SHORT_ATTACK_COST, _FEWEST_ATTACKED)
         teacher = replace(teacher, chosen_batch_size=1)  # so that no fooled image is carried along by a survivor
     elif not same:
-        request = replace(request, suite="quick", attacks=tuple(map(named_attack, SUITES["quick"])), self_checks=True)
+        request = replace(request, suite="quick", attacks=tuple(map(named_attack, SUITES["quick"])))
         # No more arithmetic than the student's own test took.
         fair = attacked_count * student.model.size.macs // size.macs if student.model.size else attacked_count
         attacked_count = min(4 * teacher.affordable(_MOST_IMAGES), _MOST_IMAGES, max(fair, _FEWEST_BY_THE_SUITE))

@@ -8,9 +8,7 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
-from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import interpolate
-from torch.utils.flop_counter import FlopCounterMode
 
 from robustc.attacks.goals import margin
 from robustc.attacks.search import Logits
@@ -26,6 +24,7 @@ from robustc.files import content_key
 from robustc.models.model import Model, default_batch_size
 from robustc.models.normalisation import clearly_better
 from robustc.models.outputs import match_outputs
+from robustc.networks.classifier import count_macs
 from robustc.networks.onnx_network import with_two_classes
 from robustc.preprocessing import Normalisation, Preprocessing
 
@@ -166,9 +165,7 @@ def _with_checked_gradients(model: Model, x: Tensor) -> Model:
     if why := why_no_gradients(model, x):
         return replace(model, gradients=None, query=model.logits, gradients_from=None, why_no_gradients=why)
     assert model.plain is not None
-    with torch.no_grad(), sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
-        model.plain(x[:1])
-    macs = counter.get_total_flops() // 2
+    macs = count_macs(model.plain, x[:1])
     batch_size = default_batch_size(min(x.shape[2:]), model.device, max(macs, 1))
     return replace(model, size=model.size.model_copy(update={"macs": macs}), usual_batch_size=batch_size)
 

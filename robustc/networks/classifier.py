@@ -113,14 +113,19 @@ class Classifier(nn.Module):
         }
 
     def macs(self) -> int:
-        """The multiply-accumulates of convolutions and matrix products, for one image."""
-        with torch.no_grad(), evaluating(self), sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
-            self(self.blank_images(1))
-        return counter.get_total_flops() // 2
+        with evaluating(self):
+            return count_macs(self, self.blank_images(1))
 
     def feature_count(self) -> int:
         with torch.no_grad(), evaluating(self):
             return self.outputs(self.blank_images()).features.shape[1]
+
+
+def count_macs(function: Callable[[Tensor], Tensor], x: Tensor) -> int:
+    """The multiply-accumulates of convolutions and matrix products."""
+    with torch.no_grad(), sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
+        function(x)
+    return counter.get_total_flops() // 2
 
 
 @contextmanager

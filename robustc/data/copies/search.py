@@ -23,10 +23,15 @@ def copy_groups(signatures: np.ndarray) -> np.ndarray:
 
 def copied_from(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Whether each of the `first` has a copy among the `second`. The search starts from whichever are fewer."""
-    few, many = sorted((first, second), key=len)
-    groups = np.split(_in_any_position(np.concatenate([few, many]), seekers=len(few)), [len(few)])
-    own, others = groups if few is first else groups[::-1]
-    return np.isin(own, others) | np.isin(first["key"], second["key"])
+
+    def search() -> np.ndarray:
+        few, many = sorted((first, second), key=len)
+        groups = np.split(_in_any_position(np.concatenate([few, many]), seekers=len(few)), [len(few)])
+        own, others = groups if few is first else groups[::-1]
+        return np.isin(own, others) | np.isin(first["key"], second["key"])
+
+    keys = [hashlib.sha256(each["key"].tobytes()).hexdigest() for each in (first, second)]
+    return np.array(remembered(["copied from", keys], search))
 
 
 def plain_copies(signatures: np.ndarray) -> np.ndarray:

@@ -23,9 +23,9 @@ Listed = dict[str, list[Path]]  # each class's files
 def read_folder(root: Path, options: Data, expected: Sequence[str]) -> Source:
     """The splits hold paths; nothing is decoded yet. `expected` are a model's classes."""
     root, warnings = unwrapped(root, expected), list[str]()
-    folders = split_folders(root, expected) or {"train": root}
     if table := table_in(root):
         return read_table(table, options, expected)
+    folders = split_folders(root, expected) or {"train": root}
     listed = {part: _classes_in(folder, options, expected, warnings) for part, folder in folders.items()}
     inner = {name: name.rpartition("/")[2] for files in listed.values() for name in files}
     if options.class_level and len(set(inner.values())) == len(inner) and not any("/" in name for name in expected):
