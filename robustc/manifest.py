@@ -102,6 +102,21 @@ class TeacherRecord(Record):
         return f"{self.weights_sha256} {self.head_rows} {self.model.mean} {self.model.std}"
 
 
+class Cut(Record):
+    """What a threshold on sureness does to the validation images, in percent."""
+
+    threshold: float
+    answered: float
+    right_when_sure: float
+
+
+class Abstention(Record):
+    """A student's sureness is its largest logit. It is sure from `threshold` up."""
+
+    threshold: float
+    cuts: list[Cut]  # from the one that answers most
+
+
 class ModelCard(Record):
     """What it takes to evaluate a model. An exported file carries one too."""
 
@@ -113,6 +128,7 @@ class ModelCard(Record):
     threat: ThreatRecord
     data: DataRecord
     weights_sha256: str | None = None
+    abstention: Abstention | None = None  # older students have none
 
     @property
     def rules(self) -> Rules:

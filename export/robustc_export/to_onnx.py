@@ -14,7 +14,7 @@ from robustc.networks.classifier import Classifier, Output
 from robustc.networks.onnx_graph import OPSET
 from robustc.preprocessing import Preprocessing
 from robustc.recipe.schema import NAMED_SOURCES
-from robustc_export.description import CARD_KEY, INPUT, OUTPUT, preprocessing_metadata
+from robustc_export.description import CARD_KEY, INPUT, OUTPUT, THRESHOLD_KEY, preprocessing_metadata
 from robustc_export.quiet import quietly
 
 
@@ -72,5 +72,6 @@ def metadata(manifest: Manifest, precision: str) -> dict[str, str]:
         "threat": manifest.threat.model_dump_json(),
         "weights_sha256": manifest.weights_sha256 or "",
         "precision": precision,
+        THRESHOLD_KEY: json.dumps(manifest.abstention and manifest.abstention.threshold),
         CARD_KEY: card.model_dump_json(),
     }

@@ -15,6 +15,10 @@ MinClean = Annotated[float | None, typer.Option(metavar="PERCENT", help="Exit wi
 MinRobust = Annotated[
     float | None, typer.Option(metavar="PERCENT", help="Exit with code 3 below this robust accuracy.")
 ]
+Sure = Annotated[
+    str | None, typer.Option(metavar="GOAL", help="Move the threshold of 'not sure': answered=80 or accuracy=95.")
+]
+Fallback = Annotated[str | None, typer.Option(metavar="MODEL", help="Answers where the first model is not sure.")]
 Corruptions = Annotated[bool, typer.Option("--corruptions", help="Also measure under noise, blur, JPEG and lighting.")]
 
 
