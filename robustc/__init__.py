@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from PIL.Image import Image
     from torch.nn import Module
 
-    from robustc_export.predictor import Predictor
+    from robustc.predictor import Predictor
 
 __version__ = "0.1.0"
 __all__ = [
@@ -182,6 +182,7 @@ def export(
     target: str | Sequence[str] = (),
     trt: bool = False,
     full_range: bool = False,
+    sure: str | None = None,
     max_drop: float = 1.0,
     limit: int | None = 1000,
     data: _Path | None = None,
@@ -194,23 +195,30 @@ def export(
 
     `target` is one or more of onnx (the default), openvino, litert and tensorrt.
     `full_range` gives INT8 weights all 8 bits, for CPUs that have VNNI or are Arm's.
+    `sure` moves the files' threshold of "not sure", like `"answered=80"` or `"accuracy=95"`.
     """
     from robustc.evaluation.thresholds import Thresholds
     from robustc_export.export import export_run
 
     gate: dict[str, Any] = {"max_drop": max_drop, "limit": limit, "data": data, "suite": suite}
     files: dict[str, Any] = {"target": target, "trt": trt, "precision": precision, "full_range": full_range}
-    return export_run(run, device=device, least=Thresholds(min_clean, min_robust), **files, **gate)
+    return export_run(run, device=device, sure=sure, least=Thresholds(min_clean, min_robust), **files, **gate)
 
 
 @_checked
 def predict(
-    model: _Path, images: _Path | Image | ndarray | Sequence[_Path | Image | ndarray], *, device: str = "auto"
+    model: _Path,
+    images: _Path | Image | ndarray | Sequence[_Path | Image | ndarray],
+    *,
+    top: int | None = None,
+    sure: str | None = None,
+    fallback: _Path | None = None,
+    device: str = "auto",
 ) -> list[dict[str, Any]]:
-    """Label images with a run or an exported file: files, folders, Pillow images, or uint8 arrays (HWC)."""
-    from robustc_export.predict import predict_files
+    """Label files, folders, Pillow images or uint8 arrays (HWC), as a `Predictor` does."""
+    from robustc.predictor import predict_files
 
-    return predict_files(model, images, device)
+    return predict_files(model, images, top, sure=sure, fallback=fallback, device=device)
 
 
 @_checked
@@ -250,6 +258,6 @@ def compare(
 def __getattr__(name: str) -> Any:
     if name != "Predictor":
         raise AttributeError(f"module 'robustc' has no attribute '{name}'")
-    from robustc_export.predictor import Predictor
+    from robustc.predictor import Predictor
 
     return Predictor

@@ -32,6 +32,10 @@ def passed_gate(metadata: dict[str, str]) -> bool | None:
     return {"passed": True, "failed": False}.get(metadata.get("gate", "").partition(":")[0])
 
 
+class NotOursError(InputError):
+    """The file may be sound, but robustc did not write it."""
+
+
 @dataclass(frozen=True)
 class Description:
     classes: list[str]
@@ -39,14 +43,17 @@ class Description:
     channels: int
     precision: str
     metadata: dict[str, str]
+    threshold: float | None = None
 
     @classmethod
     def read(cls, metadata: dict[str, str], path: Path) -> "Description":
         try:
             size, channels = int(metadata["image_size"]), int(metadata["channels"])
-            return cls(json.loads(metadata["classes"]), size, channels, metadata["precision"], metadata)
+            classes, stated = json.loads(metadata["classes"]), json.loads(metadata.get(THRESHOLD_KEY, "null"))
+            threshold = None if stated is None else float(stated)
+            return cls(classes, size, channels, metadata["precision"], metadata, threshold)
         except (KeyError, ValueError, TypeError):
-            raise InputError(
+            raise NotOursError(
                 f"{path} does not name its classes and image size. Give a file that 'robustc export' wrote."
             ) from None
 

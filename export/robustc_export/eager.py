@@ -1,28 +1,39 @@
-"""A run's student in eager torch, behind the same interface as the exported files."""
+"""Networks in eager torch, behind the same interface as the exported files."""
+
+from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 import torch
 
 from robustc.hardware import cudnn_settings, pick_device
+from robustc.manifest import ModelCard
 from robustc.networks.store import load_student
-from robustc.preprocessing import Preprocessing
 from robustc.runs import Run
-from robustc_export.description import Description, preprocessing_metadata
+from robustc_export.card import metadata
+from robustc_export.description import Description
 
 
-class TorchRuntime:
-    def __init__(self, run: Run, device: str) -> None:
-        self._device = pick_device(device)
-        self._model = load_student(run).to(self._device)
-        card, spec = run.manifest(), self._model.spec
-        preprocessing = preprocessing_metadata(Preprocessing.of(card))
-        self.description = Description(card.classes, spec.image_size, spec.channels, "fp32", preprocessing)
-        self.name = f"torch {torch.__version__.partition('+')[0]} eager, {self._device.type.upper()}"
+class EagerRuntime:
+    """`network` takes the pixels, and gives the classes, that the `card` states."""
+
+    def __init__(self, network: Callable[[torch.Tensor], torch.Tensor], card: ModelCard, device: torch.device) -> None:
+        self._network, self._device = network, device
+        self.description = Description.read(metadata(card, "fp32"), Path(card.name))
+        self.name = f"torch {torch.__version__.partition('+')[0]} eager, {device.type.upper()}"
 
     @torch.inference_mode()
     def logits(self, pixels: np.ndarray) -> np.ndarray:
         x = torch.from_numpy(pixels)
         if self._device.type == "cpu":
-            return self._model(x).numpy()
+            return self._network(x).numpy()
         with cudnn_settings(autotune=False, tf32=False):
-            return self._model(x.to(self._device)).cpu().numpy()
+            return self._network(x.to(self._device)).cpu().numpy()
+
+
+class TorchRuntime(EagerRuntime):
+    """A run's student."""
+
+    def __init__(self, run: Run, device: str) -> None:
+        where = pick_device(device)
+        super().__init__(load_student(run).to(where), run.manifest(), where)

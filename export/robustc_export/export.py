@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from robustc.abstention import with_goal
 from robustc.accuracy import commonest, share
 from robustc.data.for_model import load_training_images
 from robustc.data.listing import Split
@@ -53,6 +54,7 @@ def export_run(
     data: str | os.PathLike[str] | None,
     suite: str,
     device: str,
+    sure: str | None,
     least: Thresholds,
 ) -> dict[str, Any]:
     precisions = _chosen("--precision", precision, PRECISIONS) or ["fp32"]
@@ -65,6 +67,7 @@ def export_run(
     targets = _targets([*_chosen("--target", target, TARGETS), *["tensorrt"] * trt], precisions, device)
     run = open_run(path)
     manifest, where = run.manifest(), pick_device(device)
+    manifest.abstention = with_goal(manifest.abstention, sure)
     check_writable(run.export_folder, "Copy the run to a folder that can.")
     request = read_request(manifest.threat, suite)
 

@@ -5,13 +5,12 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from pydantic import ValidationError
 from torch import Tensor
 
 from robustc.errors import InputError, first_line
 from robustc.files import content_key, file_hash
 from robustc.hardware import pick_device
-from robustc.manifest import FORMAT, ModelCard
+from robustc.manifest import ModelCard
 from robustc.models.adapt import why_no_gradients
 from robustc.models.formats.run import open_student
 from robustc.models.model import Model, default_batch_size, of_card
@@ -19,7 +18,7 @@ from robustc.networks.onnx_graph import TorchGraph
 from robustc.networks.onnx_network import NOT_REBUILT
 from robustc.runs import Run
 from robustc.speed.fixed_conv import FixedConv2d
-from robustc_export.description import CARD_KEY
+from robustc_export.card import read_card
 from robustc_export.runtime import Runtime
 from robustc_export.targets import open_file, target_of
 
@@ -29,15 +28,10 @@ _TOLERANCE = {"fp32": 0.01, "fp16": 0.05, "int8": 0.25}  # on noise, INT8's ties
 def open_exported(path: Path, device: str) -> Model:
     """Inside its run's export folder, it also has the run's images and student to go by."""
     runtime = open_file(path, device, shares_cores=True)
-    try:
-        card = ModelCard.model_validate_json(runtime.description.metadata.get(CARD_KEY, ""))
-    except ValidationError:
-        raise InputError(f"{path} has lost robustc's metadata. Export it again.") from None
-    if card.format > FORMAT:
-        raise InputError(f"{path} has format {card.format}, and this robustc reads up to {FORMAT}. Upgrade robustc.")
-    run, where = Run(path.parent.parent), pick_device(device)
+    card, run, where = read_card(runtime.description, path), Run(path.parent.parent), pick_device(device)
     if run.is_run and run.manifest().weights_sha256 == card.weights_sha256:
-        return exported_model(runtime, path, run.manifest(), where, open_student(run, where))
+        card = run.manifest().model_copy(update={"abstention": card.abstention})  # --sure may have moved the file's
+        return exported_model(runtime, path, card, where, open_student(run, where))
     return exported_model(runtime, path, card, where, None)
 
 

@@ -10,11 +10,12 @@ import onnx
 from robustc.console import say
 from robustc.data.listing import Split
 from robustc.report.export_table import FileRow, Int8Try
+from robustc_export.card import metadata
 from robustc_export.description import gate_note
 from robustc_export.gate import Gate
 from robustc_export.recovery import Candidate, calibration_pixels, candidates
 from robustc_export.targets.base import Int8, Int8Rules, Source, Target
-from robustc_export.to_onnx import metadata, to_onnx
+from robustc_export.to_onnx import to_onnx
 
 
 class Exporter:

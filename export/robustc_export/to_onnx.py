@@ -1,7 +1,6 @@
-"""The student as one ONNX file for any batch size, with its preprocessing inside and its description attached."""
+"""The student as one ONNX file for any batch size, with its preprocessing inside."""
 
 import copy
-import json
 
 import onnx
 import torch
@@ -9,12 +8,9 @@ from torch import Tensor, nn
 
 from robustc.console import working
 from robustc.errors import RobustcError, first_line
-from robustc.manifest import Manifest, ModelCard
 from robustc.networks.classifier import Classifier, Output
 from robustc.networks.onnx_graph import OPSET
-from robustc.preprocessing import Preprocessing
-from robustc.recipe.schema import NAMED_SOURCES
-from robustc_export.description import CARD_KEY, INPUT, OUTPUT, THRESHOLD_KEY, preprocessing_metadata
+from robustc_export.description import INPUT, OUTPUT
 from robustc_export.quiet import quietly
 
 
@@ -58,20 +54,3 @@ def to_onnx(student: Classifier, half: bool = False) -> onnx.ModelProto:
         part.ClearField("metadata_props")
         part.ClearField("doc_string")
     return proto
-
-
-def metadata(manifest: Manifest, precision: str) -> dict[str, str]:
-    card = ModelCard(**{name: getattr(manifest, name) for name in ModelCard.model_fields})
-    if card.data.source not in NAMED_SOURCES:  # a file that ships holds no local path
-        card.data = card.data.model_copy(update={"source": ""})
-    spec = manifest.model
-    return {
-        "classes": json.dumps(manifest.classes),
-        **preprocessing_metadata(Preprocessing.of(manifest)),
-        "input": f"float32, NCHW, {'RGB' if spec.channels == 3 else 'grey'}, pixel values divided by 255",
-        "threat": manifest.threat.model_dump_json(),
-        "weights_sha256": manifest.weights_sha256 or "",
-        "precision": precision,
-        THRESHOLD_KEY: json.dumps(manifest.abstention and manifest.abstention.threshold),
-        CARD_KEY: card.model_dump_json(),
-    }

@@ -3,7 +3,7 @@ from typing import Annotated, Any
 import typer
 
 import robustc
-from robustc.cli.flags import GATE_FAILED, Data, Device, Json, MinClean, MinRobust
+from robustc.cli.flags import GATE_FAILED, Data, Device, Json, MinClean, MinRobust, Sure
 from robustc.console import budget, compact, percent, say, warn
 from robustc.report.terminal import TRIVIAL, print_json, print_table
 
@@ -18,6 +18,7 @@ def export(
     full_range: Annotated[
         bool, typer.Option("--full-range", help="Finer INT8 weights, for CPUs that have VNNI or are Arm's.")
     ] = False,
+    sure: Sure = None,
     max_drop: Annotated[float, typer.Option(metavar="POINTS", help="The most accuracy that a file may lose.")] = 1.0,
     limit: Annotated[int, typer.Option(help="Test images to attack each file on.")] = 1000,
     data: Data = None,

@@ -17,7 +17,7 @@ import robustc
 from helpers import TINY, cli, cli_json, refused, restore_taught_run, sample_pixels, sets, write_scenes
 from robustc import migrate
 from robustc.cli.main import app
-from robustc.manifest import Manifest
+from robustc.manifest import Abstention, Manifest
 from robustc.recipe.load import check_keys, load_recipe
 from robustc.recipe.locate import shipped_recipes
 from robustc.report.export_table import ExportTable
@@ -68,7 +68,9 @@ def json_keys(run):
     endpoints = build_page(demo, Path.cwd()).get_api_info()["named_endpoints"].items()
     assert {name: " ".join(each["parameter_name"] for each in it["parameters"]) for name, it in endpoints} == DEMO_TAKES
     yield from keys_in("demo ", demo.attack(demo.gallery.images[0], demo.usual_settings()))
-    yield from keys_in("predict ", cli_json("predict", run, write_scenes(Path("one"), {"a": 1})))
+    open_run(doubter := shutil.copytree(run, "doubter")).update_manifest(abstention=Abstention(threshold=0, cuts=[]))
+    one = write_scenes(Path("one"), {"a": 1})
+    yield from keys_in("predict ", cli_json("predict", doubter, one, "--top", 2, "--fallback", run))
     yield from keys_in("compare ", cli_json("compare", run))
     yield from keys_in("doctor ", cli_json("doctor"))
     yield from keys_in("recipes list ", cli_json("recipes", "list"))
