@@ -5,13 +5,15 @@ import json
 import os
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import platformdirs
 
 from robustc.errors import InputError
+from robustc.windows import folder_problem, patiently
 
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]  # a short text fits any 8-bit one
 
@@ -22,17 +24,34 @@ def cache_folder(kind: str) -> Path:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Give a scratch path that becomes `path` only if the block ends well."""
+def replacing(path: Path, same: bool = False) -> Iterator[Path]:
+    """Give a scratch path that becomes `path` only if the block ends well. Neither may be left open.
+
+    `same` says that any file there has the same content, so that one which Windows will not let go of may stay.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
         yield scratch
         with scratch.open("r+b") as written:
             os.fsync(written.fileno())
-        scratch.replace(path)
+        try:
+            move(scratch, path)
+        except PermissionError:
+            if not (same and path.exists()):
+                raise
     finally:
-        scratch.unlink(missing_ok=True)
+        delete(scratch)
+
+
+def move(source: Path, target: Path) -> None:
+    patiently(partial(source.replace, target))
+
+
+def delete(leftover: Path) -> None:
+    """One that is gone already, or cannot go, is no reason to fail."""
+    with suppress(OSError):
+        patiently(leftover.unlink)
 
 
 def write_bytes(path: Path, content: bytes) -> None:
@@ -66,7 +85,10 @@ def read_json(path: Path, cure: str) -> dict[str, Any]:
         raise InputError(f"{path} is missing or damaged. {cure}") from None
 
 
-def check_writable(folder: Path, cure: str) -> None:
+def check_writable(folder: Path, cure: str, room: int = 80) -> None:
+    """`room` is the length of the longest path that will be made below it."""
+    if problem := folder_problem(folder, room):
+        raise InputError(f"{problem} {cure}")
     nearest = next(place for place in (folder, *folder.parents) if place.exists())
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
         raise InputError(f"{nearest} is not a folder that can be written to. {cure}")

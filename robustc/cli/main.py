@@ -2,6 +2,7 @@
 
 import errno
 import functools
+import io
 import os
 import sys
 from collections.abc import Callable
@@ -11,6 +12,7 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 
 import robustc
+from robustc import windows
 from robustc.cli import (
     bench,
     compare,
@@ -56,6 +58,17 @@ class _Group(TyperGroup):
 app = typer.Typer(cls=_Group, no_args_is_help=True, pretty_exceptions_enable=False)
 
 
+def explained(error: OSError) -> str:
+    file = error.filename2 or error.filename  # of a rename, the user knows the target
+    text = f"{error.strerror or error}{f': {file}' if file else ''}"
+    again = "and repeat the command; training goes on with --resume."
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return f"{text}. Free some space {again}"
+    if windows.HERE and isinstance(error, PermissionError):
+        return f"{text}. Close any program that has it open, {again}"
+    return text
+
+
 def _reporting(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def run(*args: Any, **kwargs: Any) -> None:
@@ -66,9 +79,7 @@ def _reporting(command: Callable[..., None]) -> Callable[..., None]:
         except BrokenPipeError:
             raise
         except OSError as error:
-            text, code = f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}", 1
-            if error.errno in (errno.ENOSPC, errno.EDQUOT):
-                text += ". Free some space and repeat the command; training goes on with --resume."
+            text, code = explained(error), 1
         except KeyboardInterrupt:
             say("Interrupted.")
             raise typer.Exit(INTERRUPTED) from None
@@ -125,7 +136,12 @@ _group("bench", "Measure speed.", {"students": bench.students, "train": bench.tr
 
 def main() -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    os.environ.setdefault("HF_HUB_DISABLE_SYMLINKS_WARNING", "1")  # on Windows it copies instead, which will do
     logger.propagate = False  # a library may put a handler of its own on the root
     stop_like_ctrl_c()
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # a name that the locale lacks
+    # Windows would write to a file or a pipe in a code page that lacks most scripts.
+    encoding = "utf-8" if windows.HERE and "PYTHONIOENCODING" not in os.environ else None
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding=encoding, errors="backslashreplace")  # a name that the locale lacks
     app(prog_name="robustc")

@@ -1,4 +1,4 @@
-import shlex
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -7,6 +7,7 @@ import typer
 from robustc.cli.flags import Json, Sets
 from robustc.errors import InputError
 from robustc.report.terminal import print_json, print_table
+from robustc.windows import command_line
 
 Name = Annotated[str, typer.Argument(metavar="RECIPE", help="A YAML file, or the name of a shipped recipe.")]
 
@@ -49,12 +50,12 @@ def copy(
     from robustc.recipe.locate import find_recipe
 
     source, target = find_recipe(recipe), Path(destination).expanduser()
-    if target.is_dir() or destination.endswith("/"):
+    if target.is_dir() or destination.endswith(("/", os.sep)):
         target /= source.name
     if target.exists():
         raise InputError(f"{target} already exists. Give another name.")
     write_bytes(target, source.read_bytes())
-    print(f"Wrote {target}. Edit it, then run: {shlex.join(['robustc', 'distill', str(target)])}")
+    print(f"Wrote {target}. Edit it, then run: {command_line(['robustc', 'distill', str(target)])}")
 
 
 def check(recipe: Name, sets: Sets = None, as_json: Json = False) -> None:

@@ -12,7 +12,7 @@ from typing import IO, Any
 import numpy as np
 from filelock import FileLock, Timeout
 
-from robustc.files import cache_folder, content_key, replacing, write_text
+from robustc.files import cache_folder, content_key, delete, replacing, write_text
 
 _CHUNK_BYTES = 2**25
 Stamp = tuple[str, int, str]  # a name, the size in bytes, and the rest. It changes when the file does.
@@ -33,8 +33,8 @@ def writing(path: Path) -> Iterator[IO[bytes]]:
     path.parent.mkdir(parents=True, exist_ok=True)
     for partial in (*path.parent.glob(".*.pixels.*.partial"), *path.parent.glob(".*.files.*.partial")):
         with suppress(Timeout), FileLock(path.with_name(f"{partial.name[1:].rsplit('.', 2)[0]}.lock"), timeout=0):
-            partial.unlink(missing_ok=True)
-    with FileLock(f"{path}.lock"), replacing(path) as scratch, scratch.open("wb") as file:
+            delete(partial)
+    with FileLock(f"{path}.lock"), replacing(path, same=True) as scratch, scratch.open("wb") as file:
         yield file
 
 
@@ -87,7 +87,7 @@ class StoredImages:
         """The hash of the pixels. It is remembered, since a large file takes minutes to read."""
         note = cache_folder("decoded") / f"{self._key}.sha256"
         with suppress(OSError):
-            return note.read_text()
+            return note.read_text("ascii")
         digest = hashlib.sha256()
         for chunk in self.chunks():
             digest.update(chunk.data)
@@ -114,7 +114,7 @@ def remembered(key: Any, make: Callable[[], np.ndarray], again: bool = False) ->
     """The array that `key` stands for. It is made only if the cache lacks it."""
     if again or (array := recalled(key)) is None:
         array = make()
-        with replacing(_array_file(key)) as scratch, scratch.open("wb") as file:
+        with replacing(_array_file(key), same=True) as scratch, scratch.open("wb") as file:
             np.save(file, array, allow_pickle=False)
     return array
 

@@ -27,7 +27,7 @@ def choose_run(name: str, identity: Identity, out: str | os.PathLike[str] | None
 
 def check_free(run: Run, resume: bool) -> None:
     if not run.started:
-        check_writable(run.path, "Choose another --out.")
+        check_writable(run.path, "Choose another --out.", room=99)  # with its export's
         if run.path.exists() and any(not child.name.startswith(".") for child in run.path.iterdir()):
             raise InputError(f"{run.path} already holds other files. Choose a new or empty folder for --out.")
     elif not resume:

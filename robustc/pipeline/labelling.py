@@ -11,7 +11,7 @@ from robustc.console import say, warn
 from robustc.data.listing import Split
 from robustc.data.stored import StoredImages
 from robustc.data.views import made_up_views
-from robustc.files import cache_folder, replacing, write_json
+from robustc.files import cache_folder, delete, replacing, write_json
 from robustc.hardware import own_randomness, reseed
 from robustc.networks.build import build
 from robustc.networks.classifier import Output
@@ -60,7 +60,7 @@ class Labelling(Stage):
 
     def start(self) -> None:
         for left_by_a_kill in self.folder.glob(".*.partial"):
-            left_by_a_kill.unlink()
+            delete(left_by_a_kill)
 
     def run(self) -> None:
         job, train = self.job, self.job.data.train
@@ -84,9 +84,9 @@ class Labelling(Stage):
                 with own_randomness(cpu := torch.device("cpu")):
                     reseed(cpu, 0)  # not the recipe's seed, so that repeated runs share these answers
                     pixels.writelines(part.tobytes() for part in made_up_views(sources, views, flip))
-                pixels.flush()
-                made = Split(StoredImages(scratch, (kept + views, *train.images.shape[1:])), np.zeros(kept + views))
-                parts.append(self.teacher.answers(job, made, np.arange(kept, kept + views)))
+        if views:  # read only now, since Windows cannot rename a file that is open
+            made = StoredImages(self._pixels_file, (kept + views, *train.images.shape[1:]))
+            parts.append(self.teacher.answers(job, Split(made, np.zeros(len(made))), np.arange(kept, len(made))))
         features, logits = joined(parts)
         # Standardised, so that a weight on the features means the same whichever network the teacher is.
         features = (features - features.mean(0)) / spread_of(features)

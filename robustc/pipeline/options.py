@@ -1,7 +1,6 @@
 """The arguments of `robustc.evaluate`, for a model of any kind."""
 
 import os
-import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
@@ -19,6 +18,7 @@ from robustc.recipe.locate import Location, is_location
 from robustc.recipe.values import choice
 from robustc.report.records import Report
 from robustc.suites import CUSTOM
+from robustc.windows import command_line
 
 _FOR_PHOTOS = {"linf": 4 / 255, "l2": 3.0}  # the budgets that ImageNet results are quoted at
 
@@ -58,7 +58,7 @@ class Options:
         """Add how to measure it again, if a command can, and whether it reaches the least accuracies."""
         report.transfer_from = None if self.transfer_from is None else _name(self.transfer_from)
         if repeatable and all(it is None or is_location(it) for it in (self.data, self.transfer_from, self.baseline)):
-            report.command = shlex.join(self._command(report))
+            report.command = command_line(self._command(report))
         if self.least.given:
             assert report.verdict is not None
             report.problems = self.least.shortfalls(report.clean, report.robust, report.verdict)

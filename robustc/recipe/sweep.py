@@ -2,12 +2,12 @@
 
 import os
 import re
-import shlex
 from collections.abc import Sequence
 
 from robustc.errors import InputError
 from robustc.recipe.load import LoadedRecipe, OnCpu, load_variant
 from robustc.recipe.overrides import Change, Overrides, read_overrides
+from robustc.windows import split_words
 
 MAX_RUNS = 1000
 
@@ -47,7 +47,7 @@ def _variants(text: str) -> list[tuple[str | None, list[Change]]]:
     labelled = re.fullmatch(r"\s*(\w[\w.+-]{0,60})\s*:(.*)", text, re.DOTALL)
     try:
         if labelled:
-            return [(labelled[1], read_overrides(shlex.split(labelled[2])))]
+            return [(labelled[1], read_overrides(split_words(labelled[2])))]
     except ValueError:  # an unclosed quote
         pass
     raise InputError(f"--method takes a name, or a label and changes like 'strong: method.beta=12', not '{text[:80]}'.")

@@ -41,7 +41,8 @@ def compare_runs(
         raise InputError(f"There is nothing to compare. {warnings[-1]}")
     runs = [run for run, _ in reports]
     # Each is named by as much of its path as tells it from the others.
-    root = os.path.commonpath([run.path.parent for run in runs if run.started] or [Path()])
+    folders = [run.path.parent for run in runs if run.started]
+    root = os.path.commonpath(folders) if len({folder.drive for folder in folders}) == 1 else None
     rows = [_row(run, report, root) for run, report in reports]
 
     differences = {what: text for what, describe in _MUST_AGREE.items() if (text := _difference(rows, what, describe))}
@@ -106,11 +107,11 @@ def _report_of(folder: Run) -> tuple[Run, Report]:
     return folder, report
 
 
-def _row(run: Run, report: Report, root: str) -> dict[str, Any]:
+def _row(run: Run, report: Report, root: str | None) -> dict[str, Any]:
     document, manifest = report.as_dict(), run.manifest() if run.started else None
     seconds = manifest and manifest.training_seconds
     return {
-        "run": str(run.path.relative_to(root))
+        "run": (run.path.relative_to(root) if root else run.path).as_posix()
         if manifest
         else report.origin.name
         if report.origin

@@ -1,6 +1,5 @@
 """frontier.html: what each budget costs, what it looks like, and which run to export."""
 
-import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from robustc.report import plots, summary
 from robustc.report.page import data_uri, template
 from robustc.report.records import Report
 from robustc.runs import Run
+from robustc.windows import command_line
 
 _POINTS_WORTH_PAYING = 5
 
@@ -27,7 +27,7 @@ def write_frontier(runs: Sequence[Run], photos: Sequence[str], folder: Path) -> 
         first=reports[0],
         best=best,
         reason=reason,
-        command=chosen and shlex.join(["robustc", "export", chosen]),
+        command=chosen and command_line(["robustc", "export", chosen]),
         plot=data_uri(plots.render(plots.frontier(reports, best)), "image/svg+xml"),
         warnings=warnings,
         summary=summary,

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +15,7 @@ from robustc.report.export_table import read_export_table
 from robustc.report.records import Origin, Report, mean_of
 from robustc.runs import Run
 from robustc.suites import CORRUPTION_TITLES, LIGHT_TITLES
+from robustc.windows import command_line, split_words
 
 _MOST_CLASSES = 100
 _YOUR_PART = "<!-- robustc rewrites what is above ({}). Write your own words below. -->"
@@ -69,9 +69,9 @@ def _render_card(report: Report, run: Run | None, origins: list[Origin]) -> str:
 
 def _without_folders(command: str) -> str:
     """A card is for publishing."""
-    return shlex.join(
+    return command_line(
         Path(word).name if os.path.isabs(word) or os.path.exists(word) else word  # noqa: PTH110, PTH117
-        for word in shlex.split(command)  # os.path, since pathlib raises on a list of classes too long for a name
+        for word in split_words(command)  # os.path, since pathlib raises on a list of classes too long for a name
     )
 
 

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from robustc.console import warn
 from robustc.errors import InputError
+from robustc.files import delete, move
 from robustc.networks.store import save_tensors, snapshot
 from robustc.runs import Run
 
@@ -35,7 +36,7 @@ def newest_checkpoint(run: Run) -> Path:
 def save_checkpoint(run: Run, tensors: Tensors, counters: Counters) -> None:
     newest = newest_checkpoint(run)
     if newest.exists():
-        newest.replace(run.checkpoint_folder / _PREVIOUS)
+        move(newest, run.checkpoint_folder / _PREVIOUS)
     flat = snapshot({f"{group}/{name}": part for group, members in tensors.items() for name, part in members.items()})
     text = json.dumps(asdict(counters))
     save_tensors(newest, flat, {"counters": text, "crc32": _checksum(flat, text)})
@@ -60,7 +61,7 @@ def load_checkpoint(run: Run) -> tuple[Tensors, Counters] | None:
             group, _, name = key.partition("/")
             tensors.setdefault(group, {})[name] = tensor
         if path != paths[0]:  # or the next save would push the good one out
-            path.replace(paths[0])
+            move(path, paths[0])
         return tensors, Counters(**json.loads(text))
     if paths:
         raise InputError(f"No checkpoint in {run.checkpoint_folder} can be read. Delete that folder to train anew.")
@@ -78,4 +79,4 @@ def _checksum(flat: dict[str, Tensor], counters: str) -> str:
 def tidy_checkpoints(run: Run) -> None:
     """Keep only the last one, once the run has no more use for a spare, and clear what a kill left half written."""
     for path in [run.checkpoint_folder / _PREVIOUS, *run.path.rglob(".*.partial")]:
-        path.unlink(missing_ok=True)
+        delete(path)

@@ -1,9 +1,14 @@
-"""Ctrl-C, a scheduler's SIGTERM and a closed terminal's SIGHUP: each stops the job once its work is saved."""
+"""Ctrl-C, Ctrl-Break, a scheduler's SIGTERM and a closed terminal's SIGHUP: each stops the job once it is saved."""
 
 import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+
+def _stops() -> list[int]:
+    """Only Windows has SIGBREAK. It is also all that one program can send to another there."""
+    return [getattr(signal, name) for name in ("SIGTERM", "SIGBREAK") if hasattr(signal, name)]
 
 
 def _hangups() -> list[int]:
@@ -19,7 +24,8 @@ def stop_like_ctrl_c() -> None:
         signal.signal(number, signal.SIG_IGN)  # the shell and the terminal each send one
         raise KeyboardInterrupt
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in _stops():
+        signal.signal(number, signal.default_int_handler)
     for number in _hangups():
         signal.signal(number, hang_up)
 
@@ -39,7 +45,7 @@ def deferred_interrupts() -> Iterator[threading.Event]:
             raise KeyboardInterrupt
         asked.set()
 
-    before = {number: signal.signal(number, note) for number in (signal.SIGINT, signal.SIGTERM, *hangups)}
+    before = {number: signal.signal(number, note) for number in (signal.SIGINT, *_stops(), *hangups)}
     try:
         yield asked
     finally:

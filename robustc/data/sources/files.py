@@ -9,7 +9,7 @@ from robustc.errors import some_of
 IMAGE_SUFFIXES = {".avif", ".bmp", ".gif", ".heic", ".heif", ".hif", ".jfif", ".jpe", ".jpeg", ".jpg", ".pgm", ".png"}
 IMAGE_SUFFIXES |= {".ppm", ".tif", ".tiff", ".webp"}
 _UNREAD = {".cr2", ".cr3", ".nef", ".arw", ".dng", ".raf", ".orf", ".jxl", ".jp2", ".dcm", ".exr"}
-_CLUTTER = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN")
+_CLUTTER = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
 
 
 def visible(folder: Path) -> list[Path]:

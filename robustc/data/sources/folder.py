@@ -53,7 +53,7 @@ def read_folder(root: Path, options: Data, expected: Sequence[str]) -> Source:
 
 def read_imagenet100(root: Path) -> Source:
     """The 100 classes of Tian et al. ("Contrastive Multiview Coding", 2020), from a copy of ImageNet."""
-    classes = sorted((resources.files("robustc.data") / "imagenet100.txt").read_text().split())
+    classes = sorted((resources.files("robustc.data") / "imagenet100.txt").read_text("ascii").split())
     splits = []
     for folder in (root / "train", root / "val"):
         listed = {name: images_under(folder / name) for name in classes if (folder / name).is_dir()}
