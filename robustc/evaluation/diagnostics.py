@@ -1,4 +1,4 @@
-"""The papers' diagnostics. Those that need attacks of their own use at most 256 images, however many there are."""
+"""The papers' diagnostics. Those that need attacks of their own use 100 to 256 images, or all if there are fewer."""
 
 from typing import NamedTuple
 
@@ -13,16 +13,18 @@ from robustc.attacks.pgd import pgd
 from robustc.attacks.threat import Threat
 from robustc.console import working
 from robustc.data.batches import in_order
+from robustc.data.listing import Split
 from robustc.evaluation import statistics
 from robustc.evaluation.worst_case import Evaluation
 from robustc.hardware import reseed
 from robustc.models.model import Model
-from robustc.report.records import BudgetCurve, Calibration, Diagnostics
+from robustc.report.records import ENOUGH_IMAGES, BudgetCurve, Calibration, Diagnostics
 
 CURVE_ATTACK = "cw-10"
 PGD_STEPS = 10
 _CURVE_BUDGETS = (0.25, 0.5, 1, 1.5, 2, 3)
 _CURVE_IMAGES, _PGD_IMAGES = 200, 256
+_LONG_SUITES = ("standard", "full")
 
 
 class UnderPgd(NamedTuple):
@@ -30,9 +32,9 @@ class UnderPgd(NamedTuple):
     feature_variance_gap: float | None = None
 
 
-def diagnose(evaluation: Evaluation) -> Diagnostics:
+def diagnose(evaluation: Evaluation, suite: str) -> Diagnostics:
     labels, classes = evaluation.images.labels, evaluation.model.classes
-    under_pgd = full_pgd_diagnostics(evaluation)
+    under_pgd = full_pgd_diagnostics(evaluation, suite)
     return Diagnostics(
         classes=classes,
         per_class=statistics.per_class(classes, labels, evaluation.correct, evaluation.robust),
@@ -45,7 +47,7 @@ def diagnose(evaluation: Evaluation) -> Diagnostics:
             "attacked": under_pgd.calibration,
         },
         feature_variance_gap=under_pgd.feature_variance_gap,
-        budget_curve=_budget_curve(evaluation),
+        budget_curve=_budget_curve(evaluation, suite),
     )
 
 
@@ -58,15 +60,13 @@ def worst_found(model: Model, threat: Threat, x: Tensor, labels: Tensor) -> Tens
 
 @torch.no_grad()
 @working("Measuring confidence under attack")
-def full_pgd_diagnostics(evaluation: Evaluation) -> UnderPgd:
-    model = evaluation.model
-    if model.gradients is None:
+def full_pgd_diagnostics(evaluation: Evaluation, suite: str) -> UnderPgd:
+    model, images = evaluation.model, _sample(evaluation, suite, _PGD_IMAGES)
+    if images is None:
         return UnderPgd()
     reseed(model.device, evaluation.seed)
     confidences, right, clean_features, attacked_features = [], [], [], []
-    for x, labels, _ in in_order(
-        evaluation.images.first(model.affordable(_PGD_IMAGES)), model.batch_size, model.device
-    ):
+    for x, labels, _ in in_order(images, model.batch_size, model.device):
         x_adv = worst_found(model, evaluation.threat, x, labels)
         confidence, prediction = model.logits(x_adv).softmax(1).nan_to_num(0).max(1)
         confidences.append(confidence)
@@ -82,10 +82,20 @@ def full_pgd_diagnostics(evaluation: Evaluation) -> UnderPgd:
     return UnderPgd(statistics.calibration(joined(confidences), joined(right)), gap)
 
 
-def _budget_curve(evaluation: Evaluation) -> BudgetCurve | None:
-    if evaluation.model.gradients is None or not evaluation.threat.eps:
+def _sample(evaluation: Evaluation, suite: str, most: int) -> Split | None:
+    """Enough images, or none. A slow network gets enough only beside a suite that takes far longer still."""
+    count = evaluation.model.affordable(most)
+    if suite in _LONG_SUITES:
+        count = max(count, ENOUGH_IMAGES)
+    if evaluation.model.gradients is None or count < min(ENOUGH_IMAGES, len(evaluation.images)):
         return None
-    images = evaluation.images.first(evaluation.model.affordable(_CURVE_IMAGES))
+    return evaluation.images.first(count)
+
+
+def _budget_curve(evaluation: Evaluation, suite: str) -> BudgetCurve | None:
+    images = _sample(evaluation, suite, _CURVE_IMAGES)
+    if images is None or not evaluation.threat.eps:
+        return None
     curve = Evaluation(evaluation.model, images, evaluation.threat, evaluation.seed, "budget curve: ")
     budgets, robust = [0.0], [int(curve.correct.sum())]
     for factor in _CURVE_BUDGETS:  # an image fooled at one budget is fooled at every larger one

@@ -15,7 +15,7 @@ from robustc.evaluation.request import Request
 from robustc.evaluation.suite import figures, run_suite, strongest_possible
 from robustc.evaluation.teacher import is_slow, measure_teacher
 from robustc.evaluation.trivial import advise
-from robustc.evaluation.verdict import verdict_on
+from robustc.evaluation.verdict import add_weaknesses, verdict_on
 from robustc.evaluation.worst_case import Evaluation
 from robustc.files import content_key
 from robustc.hardware import describe
@@ -47,7 +47,7 @@ def evaluate(
         verdict=verdict,
         warnings=[*_black_box(model), *model.warnings, *verdict.reasons, *images.warnings],
         light=in_other_light(model, scored),
-        diagnostics=diagnose(evaluation),
+        diagnostics=diagnose(evaluation, request.suite),
         device=describe(model.device),
         robustc=version("robustc"),
         measured_at=datetime.now(UTC).isoformat(timespec="seconds"),
@@ -62,6 +62,7 @@ def evaluate(
     if teacher:
         report.teacher = measure_teacher(teacher, evaluation, request, same=request.teacher == "same")
         teacher = None if request.teacher != "same" and is_slow(teacher) else teacher
+    add_weaknesses(report)
     report.pictures = pictures(evaluation, teacher, request)
     return report
 

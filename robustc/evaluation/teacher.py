@@ -72,8 +72,9 @@ def measure_teacher(teacher: Model, student: Evaluation, request: Request, same:
         **dict(size) | dict(figures(attacked, request)) | on_every_image,
         attacked_images=len(attacked.images),
         student_clean=share(student.correct[:count].sum(), count),
+        student_robust=share(student.robust[: len(attacked.images)].sum(), len(attacked.images)),
         ordinary=is_ordinary(attacked),
-        feature_variance_gap=None if brief else full_pgd_diagnostics(attacked).feature_variance_gap,
+        feature_variance_gap=None if brief else full_pgd_diagnostics(attacked, request.suite).feature_variance_gap,
     )
 
 

@@ -1,4 +1,4 @@
-"""How far a figure can be trusted. It is decided once, for gates, cards, pages and the terminal."""
+"""Whether the figures can be trusted, and show a model fit to ship. Gates, cards, pages and the terminal read it."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,8 @@ from robustc.data.listing import Split
 from robustc.evaluation.checks import failing_attacks, other_findings
 from robustc.evaluation.request import Request
 from robustc.evaluation.worst_case import Evaluation
-from robustc.report.records import Verdict
+from robustc.report.findings import level_of, weaknesses
+from robustc.report.records import Report, Verdict
 from robustc.suites import BLACK_BOX, CUSTOM
 
 _FEWEST_IMAGES = 8
@@ -24,6 +25,15 @@ def verdict_on(evaluation: Evaluation, request: Request, poor: list[str], unfair
         doubts.append("The model gives no gradients, and attacks without them cannot show that it is robust.")
     level = "doubtful" if doubts or unfair else "poor" if poor else "good"
     return Verdict(level=level, reasons=[*poor, *doubts, *unfair, *other_findings(evaluation)], fair_sample=not unfair)
+
+
+def add_weaknesses(report: Report) -> None:
+    """Those that only the whole report shows."""
+    assert report.verdict is not None
+    found = weaknesses(report)
+    report.verdict.level = level_of(report) or report.verdict.level
+    report.verdict.reasons = [*found, *report.verdict.reasons]
+    report.warnings += found
 
 
 def _is_a_whole_patch_attack(request: Request) -> bool:

@@ -10,7 +10,7 @@ import yaml
 
 from robustc.console import budget, compact, percent, printable, say
 from robustc.files import content_key, file_hash, write_bytes, write_text
-from robustc.report import summary
+from robustc.report import classes, findings, summary
 from robustc.report.export_table import read_export_table
 from robustc.report.records import Origin, Report, mean_of
 from robustc.runs import Run
@@ -50,6 +50,10 @@ def _render_card(report: Report, run: Run | None, origins: list[Origin]) -> str:
     body = environment.get_template("model_card.md").render(
         report=report,
         summary=summary,
+        findings=findings,
+        about_the_weakest=classes.about_the_weakest(report.diagnostics),
+        weakest=[row.name for row in classes.weakest(report.diagnostics)],
+        taken_for=classes.taken_for(report.diagnostics),
         budget=budget,
         manifest=run and run.manifest(),
         title=run.path.name if run else report.name,

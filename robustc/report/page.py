@@ -2,25 +2,23 @@
 
 import base64
 from pathlib import Path
-from typing import Any
 
 import jinja2
 
 from robustc.console import budget, compact, percent
-from robustc.report import plots, summary
+from robustc.report import classes, findings, plots, summary
 from robustc.report.export_table import read_export_table
-from robustc.report.records import Report, mean_of
+from robustc.report.records import ENOUGH_IMAGES, Report, mean_of
 from robustc.runs import Run
-from robustc.suites import CORRUPTION_TITLES, LIGHT_TITLES, PUBLISHED_CORRUPTIONS, SHOWN_SEVERITY
-
-_MOST_CLASSES_IN_A_MATRIX, _MOST_CLASS_ROWS, _MOST_CONFUSIONS = 20, 25, 10
+from robustc.suites import BLACK_BOX, CORRUPTION_TITLES, LIGHT_TITLES, PUBLISHED_CORRUPTIONS, SHOWN_SEVERITY
 
 
 def render_page(report: Report, run: Run | None) -> str:
     """`run`, if there is one, holds the training curves and the export table."""
     diagnostics, epochs = report.diagnostics, run.metrics() if run else []
-    figures = {"reliability": plots.reliability(diagnostics.calibration)}
-    if diagnostics.budget_curve:
+    calibration = {key: part for key, part in diagnostics.calibration.items() if part and part.images >= ENOUGH_IMAGES}
+    figures = {"reliability": plots.reliability(calibration)} if calibration else {}
+    if diagnostics.budget_curve and diagnostics.budget_curve.images >= ENOUGH_IMAGES:
         figures["budget"] = plots.accuracy_by_budget(report, diagnostics.budget_curve)
     if epochs:
         figures |= {"accuracy": plots.accuracy_by_epoch(epochs, report.best_epoch), "loss": plots.loss_by_epoch(epochs)}
@@ -28,6 +26,8 @@ def render_page(report: Report, run: Run | None) -> str:
     return template("report.html").render(
         report=report,
         summary=summary,
+        findings=findings,
+        classes=classes,
         budget=budget,
         corruptions=CORRUPTION_TITLES,
         published=PUBLISHED_CORRUPTIONS,
@@ -38,8 +38,9 @@ def render_page(report: Report, run: Run | None) -> str:
         plots={name: data_uri(plots.render(axes), "image/svg+xml") for name, axes in figures.items()},
         pictures=report.pictures,
         chosen=run.manifest().chosen if run else {},
-        weakest=sorted(diagnostics.per_class, key=lambda row: row.robust)[:_MOST_CLASS_ROWS],
-        confusion={name: _confusion(pairs, diagnostics.classes) for name, pairs in diagnostics.confusion.items()},
+        calibration=calibration,
+        enough_images=ENOUGH_IMAGES,
+        black_box=BLACK_BOX,
         export=read_export_table(run, say_why_not=True),
     )
 
@@ -57,14 +58,3 @@ def template(name: str) -> jinja2.Template:
 
 def data_uri(content: bytes, kind: str) -> str:
     return f"data:{kind};base64,{base64.b64encode(content).decode()}"
-
-
-def _confusion(pairs: list[list[int]], classes: list[str]) -> dict[str, Any]:
-    """A matrix or, when there are too many classes to read one, the commonest mistakes."""
-    if len(classes) > _MOST_CLASSES_IN_A_MATRIX:
-        mistakes = sorted((pair for pair in pairs if pair[0] != pair[1]), key=lambda pair: -pair[2])[:_MOST_CONFUSIONS]
-        return {"mistakes": [(classes[true], classes[said], count) for true, said, count in mistakes]}
-    matrix = [[0] * len(classes) for _ in classes]
-    for true, said, count in pairs:
-        matrix[true][said] = count
-    return {"matrix": list(zip(classes, matrix, strict=True))}

@@ -13,6 +13,7 @@ from robustc.console import budget, eps_text
 from robustc.report.records import BudgetCurve, Calibration, Report
 
 CLEAN, ROBUST, MUTED = "#2563eb", "#d9480f", "#64748b"
+_FEWEST_IN_A_BIN = 5
 
 
 def blank_axes(x_label: str, y_label: str, size: tuple[float, float] = (4.6, 3.1)) -> Axes:
@@ -51,7 +52,7 @@ def loss_by_epoch(epochs: list[dict[str, Any]]) -> Axes:
         axes.plot(numbers, [epoch["terms"][name] for epoch in epochs], ".-", label=name)
     axes.set_ylim(bottom=0)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    axes.legend(frameon=False, ncols=2)
+    axes.legend(frameon=False, ncols=3, loc="lower left", bbox_to_anchor=(0, 1), columnspacing=1, handlelength=1)
     return axes
 
 
@@ -71,16 +72,17 @@ def accuracy_by_budget(report: Report, curve: BudgetCurve) -> Axes:
     return axes
 
 
-def reliability(calibration: dict[str, Calibration | None]) -> Axes:
+def reliability(calibration: dict[str, Calibration]) -> Axes:
     axes = blank_axes("Confidence (%)", "Accuracy (%)")
     axes.plot([0, 100], [0, 100], ":", color=MUTED)
     for key, label, colour in (("clean", "Clean", CLEAN), ("attacked", "Under PGD-10", ROBUST)):
         if part := calibration.get(key):
-            x, y = [each.confidence for each in part.bins], [each.accuracy for each in part.bins]
-            axes.plot(x, y, color=colour, label=f"{label}: ECE {part.ece:.1f}")
-            axes.scatter(x, y, [6 + 200 * each.images / part.images for each in part.bins], color=colour, clip_on=False)
+            bins = [each for each in part.bins if each.images >= _FEWEST_IN_A_BIN]
+            x, y = [each.confidence for each in bins], [each.accuracy for each in bins]
+            axes.plot(x, y, color=colour, label=f"{label}, {part.images:,} images: ECE {part.ece:.1f}")
+            axes.scatter(x, y, [6 + 200 * each.images / part.images for each in bins], color=colour, clip_on=False)
     axes.set(xlim=(0, 100), ylim=(0, 100))
-    axes.legend(frameon=False, loc="lower right")
+    axes.legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 1))
     return axes
 
 

@@ -12,6 +12,9 @@ from robustc.files import read_json, write_json
 from robustc.manifest import Record
 from robustc.suites import PUBLISHED_CORRUPTIONS
 
+Level = Literal["good", "doubtful", "poor"]
+ENOUGH_IMAGES = 100  # for a calibration or a budget curve to mean something
+
 
 class Document(Record):
     """A record with a JSON file of its own. A field that was never set is left out of the file."""
@@ -51,7 +54,7 @@ class AttackFigures(Record):
 
 
 class Verdict(Record):
-    level: Literal["good", "doubtful", "poor"]
+    level: Level
     reasons: list[str]
     fair_sample: bool = Field(True, exclude=True)  # if not, even the clean accuracy passes no gate
 
@@ -94,6 +97,7 @@ class TeacherFigures(Figures, Size):
 
     attacked_images: int | None = None
     student_clean: float | None = None  # on the teacher's `images`
+    student_robust: float | None = None  # on its `attacked_images`, under the student's own attacks
     ordinary: bool = False  # the attacks left next to nothing of its accuracy
     feature_variance_gap: float | None
 

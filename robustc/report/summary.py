@@ -9,11 +9,6 @@ from robustc.report.records import Figures, Report
 from robustc.suites import BLACK_BOX, CORRUPTION_TITLES, CUSTOM, LIGHT_TITLES
 
 _POINTS_LOST_IN_POOR_LIGHT = 10
-VERDICTS = {
-    "good": "good. No check found fault with the attacks or the images, so the figures can be trusted.",
-    "doubtful": "doubtful. The robust accuracy may be much too high; see the warnings.",
-    "poor": "poor. The model is no better than guessing.",
-}
 
 
 def source_name(report: Report) -> str:
@@ -39,8 +34,6 @@ def opening(report: Report) -> list[str]:
         f"It got {percent(report.clean)} of them right as they are (its clean accuracy), and {percent(report.robust)} "
         "right under every attack that was tried (its robust accuracy).",
         _beside_others(report),
-        *_doubts(report),
-        *([in_other_light(report)] if poor_lights(report) else []),
     ]
 
 
@@ -106,6 +99,18 @@ def weaker_test(report: Report) -> str:
     return " (under far weaker, black-box attacks)" * bool(report.baseline and report.baseline.suite == BLACK_BOX)
 
 
+def beside_the_teacher(report: Report) -> list[tuple[str, int, float | None, float]]:
+    """Rows of what was measured, on how many images, and the student's and the teacher's accuracy on those."""
+    teacher = report.teacher
+    assert teacher is not None
+    ours, theirs = attacks_name(report), attacks_name(teacher)
+    attacks = ours if ours == theirs else f"student: {ours}; teacher: {theirs}"
+    return [
+        ("Clean", teacher.images, teacher.student_clean, teacher.clean),
+        (f"Robust ({attacks})", teacher.attacked_images or teacher.images, teacher.student_robust, teacher.robust),
+    ]
+
+
 def _beside_others(report: Report) -> str:
     guessing = f"always guessing the commonest class gets {percent(report.trivial)}"
     baseline, teacher = report.baseline, report.teacher
@@ -113,19 +118,9 @@ def _beside_others(report: Report) -> str:
         other = f"An ordinary model, {baseline.name}," if baseline.ordinary else f"The baseline, {baseline.name},"
         figures = f"{percent(baseline.clean)} and {percent(baseline.robust)}{weaker_test(report)}"
         return f"{other} gets {figures}; {guessing}."
-    if teacher and teacher.ordinary:
+    if teacher and teacher.ordinary and teacher.student_clean is not None:
         return (
-            f"Its teacher, an ordinary model, gets {percent(teacher.clean)} and {percent(teacher.robust)}; {guessing}."
+            f"Its teacher, an ordinary model, gets {percent(teacher.clean)} clean, where the student gets "
+            f"{percent(teacher.student_clean)} on the same {teacher.images:,} images; {guessing}."
         )
     return f"For comparison, {guessing}; no ordinary model was measured beside this one."
-
-
-def _doubts(report: Report) -> list[str]:
-    """A model that is no better than guessing at all draws a warning instead."""
-    low, high = report.robust_interval
-    if report.trivial is None or not low <= report.trivial < report.robust:
-        return []
-    return [
-        "The model's lead over guessing may be chance: with so few images, its true robust accuracy could be "
-        f"from {percent(low)} to {percent(high)}."
-    ]

@@ -31,18 +31,20 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]], words: i
 
 
 def print_verdict(report: dict[str, Any]) -> None:
-    if "robust" in report:
-        _print_figures(report)
-    else:
-        print("The student has not been measured. To do so, run: robustc evaluate")
-    for warning in report.get("warnings", []):
+    """The figures, and last the verdict with its reasons and what to try next."""
+    from robustc.report import findings  # --help is not to wait for pydantic
+    from robustc.report.records import Report
+
+    _print_figures(report, (read := Report.model_validate(report)).only_a_patch)
+    if level := findings.level_of(read):
+        print(f"\nVerdict: {level}. {findings.VERDICTS[level]}", flush=True)
+    for warning in (*findings.reasons(read), *findings.other_warnings(read), *findings.cautions(read)):
         warn(warning)
+    for step in findings.next_steps(read):
+        print(f"Next: {step}")
 
 
-def _print_figures(report: dict[str, Any]) -> None:
-    from robustc.report.records import Figures  # --help is not to wait for pydantic
-    from robustc.report.summary import VERDICTS
-
+def _print_figures(report: dict[str, Any], only_a_patch: bool) -> None:
     role = "Model" if "origin" in report else "Student" if "student" in report else "File"
     teacher, rows = report.get("teacher"), [_row(role, report)]
     if baseline := report.get("baseline"):
@@ -55,10 +57,7 @@ def _print_figures(report: dict[str, Any]) -> None:
     where += ", before resizing" * bool(report.get("before_resize"))
     patch = f"a patch of {100 * report.get('patch_size', 0):g}% of the area"
     threat = f"At {budget(report['norm'], report['eps'])}" + f" or with {patch}" * ("patch_size" in report)
-    only_a_patch = Figures.model_validate(report).only_a_patch
     print(f"\n{f'With {patch}' if only_a_patch else threat}{where}: {attacks}.\n{TRIVIAL}")
-    if verdict := report.get("verdict"):
-        print(f"Verdict: {VERDICTS[verdict['level']]}")
     if copies := report.get("with_duplicates"):
         claimed = f"{percent(copies['clean'])} clean and {percent(copies['robust'])} robust"
         print(f"Counting the {copies['images'] - report['images']:,} copies that are left out would give {claimed}.")

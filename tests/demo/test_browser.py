@@ -3,19 +3,17 @@
 import os
 import random
 import re
-import shutil
 
 import pytest
 from PIL import Image, ImageDraw
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import robustc
+from browser import PHONE, chromium
 from robustc_app import views
 from robustc_app.settings import read_settings
 
 pytestmark = pytest.mark.slow
-OFFLINE = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
-PHONE = {"width": 390, "height": 700}
 
 
 class Visit:
@@ -49,12 +47,8 @@ class Visit:
 
 @pytest.fixture(scope="module")
 def context():
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    if chromium is None:
-        pytest.skip("needs Chromium: apt install chromium")
-    expect.set_options(timeout=60_000)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=OFFLINE).new_context()
+    with chromium() as context:
+        yield context
 
 
 def opened(context, url):

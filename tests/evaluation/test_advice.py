@@ -15,8 +15,8 @@ from robustc.evaluation.suite import figures, run_suite
 from robustc.evaluation.teacher import measure_teacher
 from robustc.evaluation.trivial import advise
 from robustc.manifest import ThreatRecord
+from robustc.report.findings import cautions
 from robustc.report.records import Size
-from robustc.report.summary import opening
 
 REQUEST = read_request(ThreatRecord(norm="linf", eps=8 / 255), "quick")
 VIT_B_MACS = 17_600_000_000
@@ -57,11 +57,11 @@ def test_a_model_no_better_than_guessing_is_told_the_budget_at_which_it_is(dista
 
 
 @pytest.mark.parametrize(("robust", "doubted"), [(60, False), (61, True), (69, True), (70, False)])
-def test_the_opening_says_when_a_lead_over_guessing_is_within_the_interval(robust, doubted):
+def test_the_report_says_when_a_lead_over_guessing_is_within_the_interval(robust, doubted):
     """Guessing gets 60 of 100. Wilson's interval starts at 59.4% for 69, and at 60.4% for 70."""
     images = EvalSet("sample", flat_images([20] * robust + [1] * (100 - robust)))
     report = evaluate(model_of(brighter_than_grey, 2), images, REQUEST)
-    assert ("may be chance" in " ".join(opening(report))) == doubted
+    assert ("may be chance" in " ".join(cautions(report))) == doubted
 
 
 def test_images_of_one_class_draw_no_advice():
@@ -84,4 +84,5 @@ def test_a_teacher_as_slow_as_a_vit_b_costs_under_200_passes_whether_or_not_it_i
     assert sum(passes) < (130 if ordinary else 200)
     assert (row.images, row.attacked_images, list(row.attacks)) == (79, 8, ["pgd-5"])
     assert row.clean == row.student_clean == round(100 * 69 / 79, 2)
+    assert row.student_robust == (0 if ordinary else 100)
     assert (row.ordinary, row.robust) == (ordinary, 0 if ordinary else 100)
