@@ -226,6 +226,7 @@ def compare(
     runs: Sequence[_Path | Module],
     *,
     plot: _Path = "comparison.png",
+    out: _Path | None = None,
     data: Any = None,
     suite: str | None = None,
     eps: float | str | None = None,
@@ -247,6 +248,7 @@ def compare(
 
     Runs bring their reports. Any other model that `evaluate` takes is measured as the first run was.
     With any argument from `data` to `corruptions`, every model is measured anew.
+    The folder `out` gets the plot, comparison.json, and the reports of models that are not runs.
     """
     given = dict(locals())
     from robustc.pipeline.compare import compare_models

@@ -12,6 +12,9 @@ from robustc.report.terminal import TRIVIAL, print_json, print_table
 def compare(
     runs: Annotated[list[str], typer.Argument(help="Runs, a sweep's folder, or any models that evaluate takes.")],
     plot: Annotated[str, typer.Option(metavar="FILE", help="The plot: a .png, .svg or .pdf.")] = "comparison.png",
+    out: Annotated[
+        str | None, typer.Option(metavar="DIR", help="Write the plot and comparison.json into this folder.")
+    ] = None,
     data: flags.Data = None,
     suite: Annotated[str | None, typer.Option(help="Measure every model anew with this list of attacks.")] = None,
     eps: Annotated[str | None, typer.Option(help="Or at this budget, like 4/255.")] = None,

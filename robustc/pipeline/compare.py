@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from robustc.data.listing import Source, Split
 from robustc.errors import InputError
+from robustc.files import check_writable, write_json
 from robustc.models.images import Listed, images_for, list_images
 from robustc.models.stated import NOTHING
 from robustc.open_model import RUN, kind_of, open_model
@@ -19,6 +21,19 @@ from robustc.suites import SUITES
 
 
 def compare_models(sources: Sequence[Any], plot: Location, options: Options) -> dict[str, Any]:
+    """With `options.out`, the plot and the figures go into that folder."""
+    if options.out is None:
+        return _compared(sources, plot, options, None)
+    folder = absolute(options.out)
+    if folder.suffix.lower() in (".png", ".svg", ".pdf"):
+        raise InputError(f"--out takes a folder. To name the plot, use --plot {options.out}")
+    check_writable(folder, "Choose another --out.")
+    result = _compared(sources, folder / Path(plot).expanduser(), replace(options, out=None), folder)
+    write_json(folder / "comparison.json", result)
+    return result
+
+
+def _compared(sources: Sequence[Any], plot: Location, options: Options, folder: Path | None) -> dict[str, Any]:
     """`options` override how the first run was measured. With any of them, the runs are measured again too."""
     reported = [source for source in sources if kind_of(source) == RUN]
     others = [source for source in sources if kind_of(source) != RUN]
@@ -40,7 +55,9 @@ def compare_models(sources: Sequence[Any], plot: Location, options: Options) -> 
     if anew or (runs and not runs[0].report_file.exists()):
         reported = [*(evaluate_source(run.path, own) for run in runs), *_loose(reported)]
     data = listed[0] if options.data is None else options.data
-    reported += [evaluate_model(model, replace(own if model.card else options, data=data), listed) for model in models]
+    for number, model in enumerate(models, 1):
+        out = folder and folder / f"model-{number}"
+        reported.append(evaluate_model(model, replace(own if model.card else options, data=data, out=out), listed))
     return compare_runs(reported, plot, same_images=not _loose(reported))
 
 

@@ -262,3 +262,13 @@ def test_compare_says_when_runs_cannot_be_compared(robust_run, natural_run):
     robustc.evaluate(other, attacks=["fgsm"], eps=0.05, limit=20, out=other)
     result = cli("compare", robust_run, other)
     assert all(f"different {what}" in result.stderr for what in ("images", "budgets", "suites"))
+
+
+def test_compare_writes_only_into_the_folder_that_it_is_given(robust_run):
+    robustc.evaluate(robust_run, suite="quick", limit=10, teacher="skip", out=robust_run)
+    result = robustc.compare([robust_run, robustc.load(robust_run)], out="table", plot="both.svg")
+    assert result == json.loads(Path("table/comparison.json").read_text()) and len(result["runs"]) == 2
+    assert sorted(path.name for path in Path("table").iterdir()) == ["both.svg", "comparison.json", "model-1"]
+    assert sorted(path.name for path in Path().iterdir()) == ["robust", "table"]
+    assert cli_json("compare", robust_run, "--out", "table")["plot"] == str(Path("table/comparison.png").absolute())
+    assert "use --plot" in refused("compare", robust_run, "--out", "mine.png")
