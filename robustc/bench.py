@@ -98,11 +98,10 @@ def noise_trainer(recipe: Recipe, teacher: Student | None = None) -> Trainer:
 def _start(recipe: Recipe, teacher: Student | None) -> None:
     global _trainer
     device = pick_device(recipe.train.device)
-    on_cpu = device.type == "cpu"
-    if not on_cpu:
+    if device.type == "cuda":
         torch.cuda.set_device(device)
     _settings.enter_context(cudnn_settings(autotune=True, tf32=True))
-    _settings.enter_context(keeping_freed_memory(recipe.train.tuned and on_cpu))
+    _settings.enter_context(keeping_freed_memory(recipe.train.tuned and device.type == "cpu"))
     _trainer = noise_trainer(recipe, teacher)
 
 

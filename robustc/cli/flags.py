@@ -8,7 +8,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON document on s
 Sets = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a key, like train.epochs=2. Repeatable.")
 ]
-Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
+Device = Annotated[str, typer.Option(help="auto, cpu, mps, cuda or cuda:N.")]
 Data = Annotated[str | None, typer.Option(help="A data set, folder, table or .npz. Default: the one trained on.")]
 
 MinClean = Annotated[float | None, typer.Option(metavar="PERCENT", help="Exit with code 3 below this clean accuracy.")]

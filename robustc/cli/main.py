@@ -137,6 +137,7 @@ _group("bench", "Measure speed.", {"students": bench.students, "train": bench.tr
 def main() -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("HF_HUB_DISABLE_SYMLINKS_WARNING", "1")  # on Windows it copies instead, which will do
+    os.environ.setdefault("PYTORCH_ENABLE_MPS_FALLBACK", "1")  # what Apple's GPU lacks then runs on the CPU
     logger.propagate = False  # a library may put a handler of its own on the root
     stop_like_ctrl_c()
     # Windows would write to a file or a pipe in a code page that lacks most scripts.

@@ -35,7 +35,8 @@ def resized_crop(x: Tensor, least_area: float, flip: bool) -> Tensor:
     zero = torch.zeros_like(area)
     maps = torch.stack([width, zero, across, zero, height, down], 1).view(-1, 2, 3)
     grid = functional.affine_grid(maps, list(x.shape), align_corners=False)
-    return functional.grid_sample(x, grid, padding_mode="border", align_corners=False).clamp_(0, 1)
+    # Within half a pixel of the edge this is the same as "border", which older PyTorch lacks on Apple's GPU.
+    return functional.grid_sample(x, grid, padding_mode="reflection", align_corners=False).clamp_(0, 1)
 
 
 def relit(x: Tensor) -> Tensor:

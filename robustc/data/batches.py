@@ -71,7 +71,8 @@ class _Stream:
 
     def _sent(self, array: np.ndarray) -> Tensor:
         tensor = torch.from_numpy(array)
-        return tensor.pin_memory().to(self.device, non_blocking=True) if self.device.type == "cuda" else tensor
+        pinned = self.device.type == "cuda"
+        return (tensor.pin_memory() if pinned else tensor).to(self.device, non_blocking=pinned)
 
 
 def pass_and_share(train: Split, other: Split | None, options: Data) -> tuple[int, float]:

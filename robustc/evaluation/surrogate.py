@@ -35,12 +35,12 @@ def with_surrogate(model: Model, images: Split) -> Model:
     reseed(model.device, 0)
     batches = (x for x, _, _ in in_order(images.first(_MOST_IMAGES), model.batch_size, model.device))
     pairs = [(net(x).features, model.logits(x).nan_to_num(0, 0, 0).log_softmax(1)) for x in batches]
-    features, answers = (torch.cat(part).double() for part in zip(*pairs, strict=True))
+    features, answers = (torch.cat(part).cpu().double() for part in zip(*pairs, strict=True))  # mps has no float64
     middle, usual = features.mean(0), answers.mean(0)
     gram = (features - middle).T @ (features - middle)
     gram.diagonal().add_(_RIDGE * gram.diagonal().mean() + 1e-9)
     weight = torch.linalg.solve(gram, (features - middle).T @ (answers - usual))
-    weight, bias = weight.float(), (usual - middle @ weight).float()
+    weight, bias = (each.float().to(model.device) for each in (weight, usual - middle @ weight))
     return replace(
         model, source=lambda x: net(x).features @ weight + bias, identity=content_key([model.identity, "surrogate"])
     )

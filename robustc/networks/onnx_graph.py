@@ -45,6 +45,7 @@ class TorchGraph:
 
     def __init__(self, model: onnx.ModelProto, device: torch.device, fixed: Callable[..., Any] | None = None) -> None:
         """`fixed` makes a quicker convolution for a CPU, from its weight, bias, stride, padding and depthwiseness."""
+        device = torch.device("cpu") if device.type == "mps" else device  # there its gradients would go unchecked
         arrays = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
         self._input = next(each.name for each in model.graph.input if each.name not in arrays)
         self._outputs = [each.name for each in model.graph.output]
@@ -101,6 +102,8 @@ class TorchGraph:
         self.constants[output] = _laid_out(levels * scale.view(shape))
 
     def __call__(self, x: Tensor, *args: Any, **options: Any) -> Tensor:
+        if x.device.type == "mps":
+            return self(x.cpu(), *args, **options).to(x.device)
         return self.outputs(x, *args, **options)[0]
 
     def outputs(

@@ -1,5 +1,6 @@
 """A recipe with its data loaded and its student described. What cannot be trained is refused here, before any work."""
 
+import copy
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -30,6 +31,7 @@ from robustc.recipe.method_options import NaturalOptions
 from robustc.recipe.schema import OWN_WEIGHTS, TIMM_WEIGHTS, Recipe, Shape
 from robustc.train import board
 from robustc.train.execution import Execution
+from robustc.train.first_step import check_first_step
 from robustc.train.loop import Trainer
 from robustc.train.rates import with_suited_rate
 from robustc.train.step import UNLABELLED, Learner
@@ -104,6 +106,15 @@ class Job:
         self, teacher: Classifier | None, natural: Classifier | None = None, answers: Output | None = None
     ) -> Trainer:
         """`answers` are the teacher's, with a row for each training image and then for each other one."""
+
+        def on_trial(execution: Execution) -> Trainer:
+            return replace(self, execution=execution)._trainer(copy.deepcopy(teacher), copy.deepcopy(natural), answers)
+
+        if self.execution.device.type == "mps":
+            check_first_step(on_trial, self.execution)
+        return self._trainer(teacher, natural, answers)
+
+    def _trainer(self, teacher: Classifier | None, natural: Classifier | None, answers: Output | None) -> Trainer:
         reseed(self.execution.device, self.recipe.seed)
         student = build(self.spec)
         if self.start is not None:
@@ -123,7 +134,7 @@ class Job:
         if model and answered:
             count = len(self.data.train) + len(self.data.other or ())
             answers = Output(*(torch.zeros(count, width) for width in (model.feature_count(), self.spec.class_count)))
-        return replace(self, start=None).trainer(model, natural, answers)
+        return replace(self, start=None)._trainer(model, natural, answers)
 
     def new_manifest(self) -> Manifest:
         return Manifest(
@@ -213,7 +224,9 @@ def antialiased(spec: ModelSpec, data: Dataset) -> ModelSpec:
 def explaining_out_of_memory(job: Job, role: str) -> Iterator[None]:
     try:
         yield
-    except torch.OutOfMemoryError:
+    except RuntimeError as error:
+        if not isinstance(error, torch.OutOfMemoryError) and "MPS backend out of memory" not in str(error):
+            raise
         options = job.recipe.train
         size = min(options.batch_size // job.execution.group.size, options.micro_batch_size or options.batch_size)
         key = f"{'teacher.set.' if role == 'teacher' else ''}train.micro_batch_size"

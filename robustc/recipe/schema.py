@@ -106,8 +106,8 @@ def norm_name(value: Any) -> str:
 
 def _device(value: str) -> str:
     name = "cuda" if value.lower() == "gpu" else value.lower()
-    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name):
-        raise ValueError(f"'{value[:40]}' is not a device. Use auto, cpu, cuda or cuda:N.")
+    if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", name):
+        raise ValueError(f"'{value[:40]}' is not a device. Use auto, cpu, mps, cuda or cuda:N.")
     return name
 
 
@@ -394,7 +394,7 @@ class Train(Strict):
     keep: Annotated[str, one_of("best", "last")] = "best"
     """The `best` epoch on held-out images, or the `last`."""
     device: Annotated[str, AfterValidator(_device)] = "auto"
-    """`auto`, `cpu`, `cuda` or `cuda:N`."""
+    """`auto`, `cpu`, `mps` (Apple's GPU, which `auto` never takes), `cuda` or `cuda:N`."""
     tuned: bool = True
     """`false` selects the plain path. See [speed](speed.md)."""
     capture: bool = True

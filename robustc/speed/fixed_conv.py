@@ -11,16 +11,17 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import conv2d, pad
+from torch.nn.functional import conv2d, hardtanh, pad
 
-from robustc.speed import winograd
+from robustc.hardware import has_onednn
+from robustc.speed import portable_conv, winograd
 from robustc.speed.onednn import Map, packed
 from robustc.speed.strided_depthwise import StridedDepthwise, is_ordinary, spread
 
 _VECTOR_LANES = 16
 _MOST_DENSE_PIXELS, _MOST_DENSE_INPUTS = 4, 4096
 _MOST_STRIDED_CHANNELS = 32  # with more, the zeros in the rearranged kernel cost more than it saves
-_SWAPPED = (nn.Conv2d, StridedDepthwise, winograd.WinogradConv2d)
+_SWAPPED = (nn.Conv2d, StridedDepthwise, winograd.WinogradConv2d, portable_conv.PortableConv2d)
 
 
 class _Linear(torch.autograd.Function):
@@ -68,6 +69,9 @@ class FixedConv2d(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         x = _channels_last(x.to(self._weight.dtype))
         with torch.autocast("cpu", enabled=False):
+            if not has_onednn() and (self._depthwise or self._weight.shape[2] == 1):
+                y = portable_conv.convolve(x, self._weight, self._bias, self._stride, self._padding, self._depthwise)
+                return y if self.ceiling is None else hardtanh(y, 0, self.ceiling)
             if x.shape[2:] not in self._plans:
                 with torch.no_grad():
                     self._plans[x.shape[2:]] = self._plan(*x.shape[1:])

@@ -11,17 +11,20 @@ from torch import Tensor, nn
 
 from robustc.console import warn
 from robustc.errors import first_line
-from robustc.networks.classifier import Classifier, Output
+from robustc.hardware import near, quick_layout, trusting_apples_gpu
+from robustc.networks.classifier import Classifier, Net, Output
 from robustc.speed.fixed_conv import fix_convolutions
 
 _PASSES_THAT_REPAY_PACKING = 5
 # Matched by exact class, since a subclass may do more: timm's StdConv2d standardises its weights.
-_PLAIN_CONVOLUTIONS = ("Conv2d", "Conv2dSame", "StridedDepthwise", "WinogradConv2d")
+_PLAIN_CONVOLUTIONS = ("Conv2d", "Conv2dSame", "StridedDepthwise", "WinogradConv2d", "PortableConv2d")
 _PLAIN_NORMS = ("BatchNorm2d", "BatchNormAct2d")
 
 
 def run_in(dtype: torch.dtype | None, model: Classifier, x: Tensor) -> Output:
     """Run the network, and only it, in `dtype`. None leaves it in its own precision."""
+    if x.device.type == "mps":  # grey pixels pass for contiguous even in channels_last, which every layer would keep
+        x = x.clone(memory_format=quick_layout(x.device))
     # A pass without gradients would leave cached weights that a later pass cannot train.
     with torch.autocast(x.device.type, dtype, enabled=dtype is not None, cache_enabled=False):
         return model.outputs(x)
@@ -43,7 +46,7 @@ class FrozenCopy:
         depthwise = any(isinstance(module, nn.Conv2d) and module.groups > 1 for module in source.modules())
         # cuDNN takes seconds to build channels_last depthwise kernels, and does so anew for each size of batch.
         costly = depthwise and source.mean.device.type == "cuda" and not one_size
-        self._layout = torch.contiguous_format if costly else torch.channels_last
+        self._layout = torch.contiguous_format if costly else quick_layout(source.mean.device)
         self.model = copy.deepcopy(source).eval().requires_grad_(False)
         self._folds: list[tuple[Any, Any, Any]] = []
         folded: set[str] = set()
@@ -67,7 +70,9 @@ class FrozenCopy:
         # Some layers, such as LeViT's attention, keep what they derive from their weights until their mode is set.
         self._caching = [module for module in self.model.modules() if type(module).train is not nn.Module.train]
         self.refresh()
-        self._compiled = _compiled(self.model, dtype) if compiled else None
+        self._compiled = _compiled(self.model, dtype, self._layout) if compiled else None
+        if source.mean.device.type == "mps":
+            _check_against_the_cpu(self, source)
 
     @torch.no_grad()
     def refresh(self) -> None:
@@ -89,11 +94,29 @@ class FrozenCopy:
         return (self._compiled or run_in)(self.dtype, self.model, x.contiguous(memory_format=self._layout))
 
 
-def _compiled(model: Classifier, dtype: torch.dtype | None) -> Callable[..., Output] | None:
+def _check_against_the_cpu(frozen: FrozenCopy, source: Classifier) -> None:
+    """An attack that follows a wrong gradient fails, and the model would pass for robust."""
+    x = torch.rand(source.blank_images().shape, generator=torch.Generator().manual_seed(0))
+
+    @torch.enable_grad()
+    def logits_and_gradient(net: Net, x: Tensor) -> tuple[Tensor, Tensor]:
+        logits = net(x.requires_grad_()).logits
+        return logits.detach(), torch.autograd.grad(logits[:, 0].sum(), x)[0]
+
+    expected = logits_and_gradient(copy.deepcopy(source).cpu().eval().outputs, x.clone())
+    with trusting_apples_gpu(f"a pass of {source.spec.arch}") as agrees:
+        found = logits_and_gradient(frozen, x.to(source.mean.device))
+        agrees("answer", near(expected[0], found[0], 0.01))
+        agrees("gradient", near(expected[1], found[1], 0.1))
+
+
+def _compiled(
+    model: Classifier, dtype: torch.dtype | None, layout: torch.memory_format
+) -> Callable[..., Output] | None:
     """Tried at once, so that a machine with no compiler hears of it now and trains all the same."""
     try:
         run = torch.compile(run_in, dynamic=False)
-        x = model.blank_images().contiguous(memory_format=torch.channels_last).requires_grad_()
+        x = model.blank_images().contiguous(memory_format=layout).requires_grad_()
         with torch.enable_grad():
             torch.autograd.grad(run(dtype, model, x).logits.sum(), x)
     except RuntimeError as error:

@@ -13,7 +13,7 @@ from torch.nn.functional import conv2d
 
 from robustc.console import warn
 from robustc.errors import first_line
-from robustc.hardware import onednn_takes_bf16
+from robustc.hardware import has_onednn, onednn_takes_bf16
 
 Map = Callable[[Tensor], Tensor]
 
@@ -29,7 +29,7 @@ def packed(
     ceiling: float | None = None,
 ) -> Map:
     """The convolution and, given a `ceiling`, the clipping of its result to [0, ceiling]."""
-    make = _private if _can_pack(weight.dtype) else _public
+    make = _private if has_onednn() and _can_pack(weight.dtype) else _public
     return make(weight, bias, stride, padding, groups, ceiling)
 
 
@@ -63,7 +63,7 @@ def _private(
 
 @cache
 def _can_pack(dtype: torch.dtype) -> bool:
-    if platform.machine().lower() not in ("x86_64", "amd64") or not torch.backends.mkldnn.is_available():
+    if platform.machine().lower() not in ("x86_64", "amd64"):
         return False
     return (dtype == torch.float32 or (dtype == torch.bfloat16 and onednn_takes_bf16())) and _private_operators_work()
 

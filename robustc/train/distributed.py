@@ -83,6 +83,8 @@ def own_device(asked: str) -> str:
     """Under torchrun each process takes the GPU of its local rank."""
     if int(os.environ.get("WORLD_SIZE", "1")) == 1 or "LOCAL_RANK" not in os.environ:
         return asked
+    if asked == "mps":
+        raise InputError("A Mac has one GPU, which processes cannot share. Start robustc without torchrun.")
     if asked.startswith("cuda:"):
         raise InputError(
             "Under torchrun each process picks its own GPU. Use train.device=auto and CUDA_VISIBLE_DEVICES."

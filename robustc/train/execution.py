@@ -7,11 +7,13 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 
-from robustc.hardware import describe, fastest_dtype, pick_device
+from robustc.errors import InputError
+from robustc.hardware import describe, fastest_dtype, has_onednn, pick_device, quick_layout
 from robustc.networks.classifier import Classifier, Net, Output
 from robustc.recipe.schema import Train
 from robustc.speed.fold import run_in
 from robustc.speed.fp16 import with_scaled_gradients
+from robustc.speed.portable_conv import use_portable_convolutions
 from robustc.speed.strided_depthwise import speed_up_strided_depthwise
 from robustc.speed.winograd import use_winograd
 from robustc.train.distributed import ProcessGroup, current_group, own_device
@@ -33,6 +35,8 @@ class Execution:
         device = pick_device(own_device(options.device))
         if options.precision == "auto":
             return cls(device, options.tuned, fastest_dtype(device) if options.tuned else None)
+        if device.type == "mps" and options.precision != "fp32":
+            raise InputError("Apple's GPU trains only in fp32, which the CPU can check. Set train.precision=auto.")
         return cls(device, options.tuned, _DTYPES[options.precision])
 
     @property
@@ -46,7 +50,7 @@ class Execution:
 
     @property
     def layout(self) -> torch.memory_format:
-        return torch.channels_last if self.tuned else torch.contiguous_format
+        return quick_layout(self.device) if self.tuned else torch.contiguous_format
 
     @property
     def label(self) -> str:
@@ -58,9 +62,9 @@ class Execution:
 
     def place(self, module: AnyModule) -> AnyModule:
         if self.tuned and self.device.type == "cpu":
-            speed_up_strided_depthwise(module)
             if self.dtype is None:
                 use_winograd(module)
+            (speed_up_strided_depthwise if has_onednn() else use_portable_convolutions)(module)
         return module.to(self.device, memory_format=self.layout)  # type: ignore[call-overload]
 
     def run(self, model: Classifier, x: Tensor) -> Output:

@@ -17,9 +17,10 @@ _LEAST_LOSS_OF_A_CLASS, _LEAST_LOSS_OF_ALL = 0.25, 0.1
 
 def edges(x: Tensor) -> Tensor:
     """How much of each part of an image grows brighter in each direction. Mirroring changes this."""
-    grey = functional.adaptive_avg_pool2d(x.mean(1, keepdim=True), min(x.shape[2], _THUMBNAIL))
+    grey = x.mean(1, keepdim=True).cpu()  # Apple's GPU pools only by whole numbers
+    grey = functional.adaptive_avg_pool2d(grey, min(x.shape[2], _THUMBNAIL))
     down, across = torch.gradient(grey, dim=(2, 3))
-    angles = torch.arange(_DIRECTIONS).to(x).view(-1, 1, 1) * (2 * math.pi / _DIRECTIONS)
+    angles = torch.arange(_DIRECTIONS).to(grey).view(-1, 1, 1) * (2 * math.pi / _DIRECTIONS)
     # Each direction keeps only the slopes that are within 45 degrees of it.
     slopes = (across * angles.cos() + down * angles.sin() - math.sqrt(0.5) * across.hypot(down)).relu()
     parts = [functional.adaptive_avg_pool2d(slopes, cells).flatten(1) * (_CELLS / cells) for cells in (1, _CELLS)]

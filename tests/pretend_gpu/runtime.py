@@ -143,13 +143,22 @@ class _Cuda:
         graph.replay = tape.replay
 
 
-@contextmanager
-def pretend_gpus():
-    cuda, autocast, grouped = _Cuda(), torch.autocast, torch._C._group_tensors_by_device_and_dtype
+def keep_torch_on_the_cpu(patch):
+    """Wherever torch itself would act on the device that a tensor reports."""
+    autocast, grouped = torch.autocast, torch._C._group_tensors_by_device_and_dtype
 
     def grouped_by_pretend_device(*args):
         groups = grouped(*args).items()
         return {(device_of(tensors_in(group)[0]), dtype): group for (_, dtype), group in groups}
+
+    patch.setattr(torch, "autocast", lambda _, *args, **kwargs: autocast("cpu", *args, **kwargs))
+    patch.setattr(torch._C, "_group_tensors_by_device_and_dtype", grouped_by_pretend_device)
+    patch.setattr(torch.accelerator, "current_accelerator", lambda *_, **__: None)  # it would ask the driver
+
+
+@contextmanager
+def pretend_gpus():
+    cuda = _Cuda()
 
     def forget_devices():
         hardware.gpu_problem.cache_clear()
@@ -160,9 +169,7 @@ def pretend_gpus():
             patch.setattr(torch.cuda, name, lambda *_, answer=answer, **__: answer)
         for name in _METHODS:
             patch.setattr(torch.cuda, name, getattr(cuda, name))
-        patch.setattr(torch, "autocast", lambda _, *args, **kwargs: autocast("cpu", *args, **kwargs))
-        patch.setattr(torch._C, "_group_tensors_by_device_and_dtype", grouped_by_pretend_device)
-        patch.setattr(torch.accelerator, "current_accelerator", lambda *_, **__: None)  # it would ask the driver
+        keep_torch_on_the_cpu(patch)
         forget_devices()
         try:
             yield

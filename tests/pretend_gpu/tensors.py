@@ -9,9 +9,10 @@ from torch.overrides import TorchFunctionMode
 
 CPU = torch.device("cpu")
 
+_GPUS = ("cuda", "mps")
 _REPORTS = {
     "device": lambda device: device,
-    "is_cuda": lambda _: True,
+    "is_cuda": lambda device: device.type == "cuda",
     "is_cpu": lambda _: False,
     "get_device": lambda device: device.index,
 }
@@ -19,7 +20,7 @@ _NEEDS_THE_CPU = {"numpy", "__array__", "pin_memory"}
 _READS = {"tolist", "__repr__", "__format__"}  # they reach no operator; `Watch` sees those that do
 _TAKES_ANY_DEVICES = {"__set__", "_has_compatible_shallow_copy_type", "view_as", "expand_as", "reshape_as"}
 _INDEXES = {"__getitem__", "__setitem__"}
-_RANDOM = {"rand", "rand_like", "randn", "randn_like", "randint", "randperm", "uniform_", "normal_", "bernoulli_"}
+RANDOM = {"rand", "rand_like", "randn", "randn_like", "randint", "randperm", "uniform_", "normal_", "bernoulli_"}
 
 
 def tensors_in(value):
@@ -78,11 +79,11 @@ class Placement(TorchFunctionMode):
         device = device_of(args[0]) if name in _TAKES_ANY_DEVICES else next(iter(gpus), CPU)
         if kwargs.get("device") is not None and name != "_parse_to":
             device, kwargs["device"] = self.cuda.resolved(kwargs["device"]), CPU
-            if device.type != "cuda":
+            if device.type not in _GPUS:
                 kwargs["device"] = device
-        if device.type != "cuda":
+        if device.type not in _GPUS:
             return function(*args, **kwargs)
-        if name in _RANDOM:
+        if name in RANDOM:
             self.cuda.drawing(device, kwargs.get("generator"))
         return _placed(function(*args, **kwargs), device, given)
 
@@ -107,9 +108,9 @@ class Placement(TorchFunctionMode):
         source = device_of(tensor)
         target = device_of(args[0]) if args and isinstance(args[0], Tensor) else self.cuda.resolved(asked or source)
         self._transfer(source, target, non_blocking)
-        real, layout = CPU if target.type == "cuda" else target, layout or torch.preserve_format
+        real, layout = CPU if target.type in _GPUS else target, layout or torch.preserve_format
         result = tensor.to(real, dtype, copy=copy or source != target, memory_format=layout)
-        return _placed(result, target) if target.type == "cuda" else result
+        return _placed(result, target) if target.type in _GPUS else result
 
     def _transfer(self, source, target, non_blocking):
         if source.type != target.type and (not non_blocking or target == CPU or self.cuda.capturing):
