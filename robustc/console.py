@@ -37,7 +37,7 @@ class _Stderr:
             pass
         except OSError as error:
             # The reader has gone for good. Libraries write here too, and Python's last flush sets the exit code.
-            if error.errno in (errno.EPIPE, errno.EIO):
+            if error.errno in (errno.EPIPE, errno.EIO, errno.EINVAL):  # the last is Windows'
                 with suppress(OSError), open(os.devnull, "wb") as nowhere:  # noqa: PTH123
                     os.dup2(nowhere.fileno(), self._stream.fileno())
 

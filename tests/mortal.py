@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import signal as signals
 import sys
 from pathlib import Path
 
@@ -11,8 +12,9 @@ from robustc.pipeline import final_stages
 from robustc.train import loop, optim
 
 # Forked from a process that has already imported torch, so that a start costs little.
-PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(["torch._dynamo", "robustc.pipeline.run", "robustc.cli.main"])
+PROCESSES = multiprocessing.get_context("forkserver" if sys.platform == "linux" else "spawn")
+if sys.platform == "linux":
+    PROCESSES.set_forkserver_preload(["torch._dynamo", "robustc.pipeline.run", "robustc.cli.main"])
 
 
 def start(words, cache, signal=0, kinds=(), count=0, log="log"):
@@ -39,7 +41,7 @@ def _live(words, cache, signal, kinds, count, log):
         count -= kind in kinds
         if kind in kinds and count == 0:
             Path("where").write_text(f"{stage[-1]} {kind}")
-            os.kill(os.getpid(), signal)
+            signals.raise_signal(signal)
 
     before(loop.Trainer, "fit", lambda _trainer, _run, role: stage.append(role))
     before(final_stages, "evaluate_new_run", lambda *_: stage.append("Evaluation"))

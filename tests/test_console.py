@@ -51,7 +51,12 @@ def test_a_programs_own_logging_shows_each_message_once_and_its_level_is_kept():
 
 @pytest.mark.parametrize(
     ("channel", "first"),
-    [(os.pipe, ""), (os.openpty, ""), (os.pipe, "sys.stderr.close()"), (os.pipe, "sys.stderr = None")],
+    [
+        (os.pipe, ""),
+        (getattr(os, "openpty", os.pipe), ""),
+        (os.pipe, "sys.stderr.close()"),
+        (os.pipe, "sys.stderr = None"),
+    ],
 )
 def test_work_goes_on_when_stderr_has_gone(channel, first):
     reader, writer = channel()
@@ -65,6 +70,8 @@ def test_work_goes_on_when_stderr_has_gone(channel, first):
 
 @pytest.fixture
 def own_signals():
+    if sys.platform == "win32":
+        pytest.skip("Windows has no hang-up")
     before = {number: signal.getsignal(number) for number in (signal.SIGHUP, signal.SIGTERM)}
     signal.signal(signal.SIGHUP, lambda *_: pytest.fail("the hang-up was not handled"))
     yield

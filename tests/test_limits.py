@@ -1,6 +1,5 @@
 """Input past a limit is refused by a process that is allowed little time and memory."""
 
-import resource
 import subprocess
 import sys
 from pathlib import Path
@@ -12,10 +11,12 @@ from PIL import Image
 from helpers import refused, write_images
 from robustc.data.sources import kinds
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="sets Linux's limits")]
 
 
 def refused_within(seconds, megabytes, *words):
+    import resource
+
     def cap():
         resource.setrlimit(resource.RLIMIT_CPU, (seconds, seconds))
         resource.setrlimit(resource.RLIMIT_DATA, (megabytes << 20, megabytes << 20))

@@ -1,5 +1,6 @@
 """Packing for a machine with no network, and unpacking there."""
 
+import os
 import subprocess
 import sys
 import zipfile
@@ -78,7 +79,9 @@ def test_parts_that_come_one_at_a_time_give_the_same_pixels_and_a_robustc_to_imp
     with np.load("home/cifar10.npz") as unpacked:
         np.testing.assert_equal(dict(unpacked), arrays)
     code = "import inner, robustc_recipes, importlib.metadata as m; print(m.version('robustc'))"
-    printed = subprocess.check_output([sys.executable, "-S", "-c", code], env={"PYTHONPATH": "home/site"}, text=True)
+    printed = subprocess.check_output(
+        [sys.executable, "-S", "-c", code], env=os.environ | {"PYTHONPATH": "home/site"}, text=True
+    )
     assert printed.strip() == robustc.__version__
 
 

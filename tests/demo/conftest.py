@@ -21,6 +21,7 @@ def _serving(run, *words, stop=signal.SIGTERM, **environment):
     command = [sys.executable, "-m", "robustc", "demo", str(run), "--port", str(port), *words]
     log = run.parent / f"demo-{port}.log"
     heeding = partial(signal.signal, stop, signal.SIG_DFL)  # under nohup it would inherit deafness to a hang-up
+    heeding = None if sys.platform == "win32" else heeding
     with (
         log.open("w") as file,
         subprocess.Popen(

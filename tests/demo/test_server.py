@@ -69,7 +69,9 @@ def test_behind_a_proxy_it_serves_a_password_keeps_others_out_and_a_hangup_remov
     with socket.create_server(("127.0.0.1", 0)) as closed:
         proxy = f"http://127.0.0.1:{closed.getsockname()[1]}"
     environment = {"http_proxy": proxy, "no_proxy": "", "NO_PROXY": "", "TMPDIR": str(tmp_path)}
-    with serving(demo_run, "--password", "sésame", stop=signal.SIGHUP, **environment) as url:
+    with serving(
+        demo_run, "--password", "sésame", stop=getattr(signal, "SIGHUP", signal.SIGTERM), **environment
+    ) as url:
         with pytest.raises(ValueError, match=r"credentials|login"):
             client_of(url, auth=("me", "guess"))
         with pytest.raises(HTTPError, match="403"):

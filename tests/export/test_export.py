@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -209,7 +210,8 @@ print(onnxruntime.__version__)
 sessions = [onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"]) for path in sys.argv[1:]]
 numpy.save("logits.npy", [each.run(None, {"pixels": numpy.load("x.npy")})[0] for each in sessions])"""
     paths = [exported[0] / "export" / name for name in FILES]
-    done = subprocess.run([sys.executable, "-S", "-c", script, *paths], env={"PYTHONPATH": oldest}, capture_output=True)
+    environment = os.environ | {"PYTHONPATH": str(oldest)}
+    done = subprocess.run([sys.executable, "-S", "-c", script, *paths], env=environment, capture_output=True)
     assert done.stdout.startswith(b"1.15.") and done.returncode == 0, done.stderr
     for path, logits, tolerance in zip(paths, np.load("logits.npy"), [1e-4, 0.03, 0.1], strict=True):
         np.testing.assert_allclose(logits, session(path).run(None, {"pixels": x})[0], atol=tolerance)

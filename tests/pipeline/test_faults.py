@@ -33,6 +33,7 @@ def last_step(run):
         return json.loads(file.metadata()["counters"])["step"]
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="needs SIGKILL, and forks that start at once")
 @pytest.mark.parametrize(("recipe", "keys"), [("quickstart", TAUGHT), ("quickstart_road", SMALL)])
 def test_twenty_kills_change_nothing(recipe, keys, tmp_path):
     words = ["distill", recipe, *sets(keys | {"train.epochs": 12}), "--json", "--resume", "--out"]
@@ -109,6 +110,7 @@ def test_one_flipped_bit_in_the_newest_checkpoint_is_noticed(place, no_report, m
     assert_same_run("whole", "damaged")
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="sends Unix's signals")
 def test_a_live_process_locks_others_out_of_its_run(tmp_path):
     words = ["distill", "quickstart_road", *sets(SMALL), "--out", "run", "--resume"]
     process = mortal.start(words, tmp_path, signal.SIGSTOP, ["step"], 1)

@@ -15,7 +15,7 @@ import torch
 from helpers import EVERY_OPTION, LEARNING, TINY, sets
 from robustc.runs import Run
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="torchrun is for Linux machines")]
 
 # The real command, with each process leaving its last state and a list of the files that it wrote.
 WITNESS = """
