@@ -65,9 +65,8 @@ def quickstart():
     environment = setup()
     for words in (["distill", "quickstart"], ["evaluate", "--limit", "200"], ["export"]):
         environment.run("robustc", *words)
-    print(
-        f"Done. To see it attacked in your browser, run: {environment.python.parent.relative_to(ROOT) / 'robustc'} demo"
-    )
+    program = environment.python.with_name("robustc").relative_to(ROOT)
+    print(f"Done. To see it attacked in your browser, run: {program} demo")
 
 
 def test(*words):

@@ -21,6 +21,7 @@ def examine() -> dict[str, Any]:
     checks: list[tuple[str, Callable[[], Finding], str | None]] = [
         ("PyTorch", _torch, "pip install ."),
         ("CUDA for training", _cuda, "an NVIDIA GPU and driver, and a CUDA build of PyTorch"),
+        *([("Apple's GPU, with --device mps", _mps, None)] if platform.system() == "Darwin" else []),
         ("bf16 on the CPU", _bf16, None),
         ("ONNX Runtime", _onnxruntime, "pip install '.[cpu]'"),
         ("ONNX Runtime on CUDA", _onnxruntime_cuda, "pip uninstall onnxruntime && pip install '.[gpu]'"),
@@ -65,6 +66,13 @@ def _cuda() -> Finding:
         return False, "no usable GPU" if torch.version.cuda else "this PyTorch has no CUDA"
     torch.ones(1, device="cuda").sum().item()
     return True, ", ".join(torch.cuda.get_device_name(number) for number in range(torch.cuda.device_count()))
+
+
+def _mps() -> Finding:
+    from robustc.hardware import describe, mps_problem, pick_device
+
+    problem = mps_problem()
+    return problem is None, problem or describe(pick_device("mps"))
 
 
 def _bf16() -> Finding:

@@ -64,6 +64,7 @@ def export_run(
         raise InputError(f"--max-drop is in points of accuracy, from 0 to 100, not {max_drop}.")
     if full_range and "int8" not in precisions:
         raise InputError("--full-range is about INT8 weights. Add --precision int8, or leave it out.")
+    device = "cpu" if device == "mps" else device  # a file and its graph both run there
     targets = _targets([*_chosen("--target", target, TARGETS), *["tensorrt"] * trt], precisions, device)
     run = open_run(path)
     manifest, where = run.manifest(), pick_device(device)

@@ -24,8 +24,10 @@ class NoDeviceError(InputError):
 def read_device(device: str) -> tuple[str, int]:
     """Its kind (auto, cpu or cuda) and number."""
     kind, _, number = device.partition(":")
+    if kind == "mps":  # only PyTorch uses Apple's GPU
+        return "cpu", 0
     if kind not in ("auto", "cpu", "cuda") or (number and not number.isdecimal()):
-        raise InputError(f"'{device}' is not a device. Use auto, cpu, cuda or cuda:N.")
+        raise InputError(f"'{device}' is not a device. Use auto, cpu, mps, cuda or cuda:N.")
     return kind, int(number or 0)
 
 
