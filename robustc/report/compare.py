@@ -41,8 +41,8 @@ def compare_runs(
         raise InputError(f"There is nothing to compare. {warnings[-1]}")
     runs = [run for run, _ in reports]
     # Each is named by as much of its path as tells it from the others.
-    folders = [run.path.parent for run in runs if run.started]
-    root = os.path.commonpath(folders) if len({folder.drive for folder in folders}) == 1 else None
+    above = [run.path.parent for run in runs if run.started]
+    root = os.path.commonpath(above) if len({folder.drive for folder in above}) == 1 else None
     rows = [_row(run, report, root) for run, report in reports]
 
     differences = {what: text for what, describe in _MUST_AGREE.items() if (text := _difference(rows, what, describe))}

@@ -4,6 +4,7 @@ from contextlib import contextmanager
 
 import pytest
 import torch
+import torch._dynamo  # it looks at functions that are replaced here, so it must be loaded first
 
 from pretend_gpu.runtime import keep_torch_on_the_cpu
 from pretend_gpu.tensors import CPU, RANDOM, Placement, device_of, tensors_in
