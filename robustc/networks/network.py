@@ -50,7 +50,10 @@ def open_network(
         weights.load_into(model, rows)
         if weights.choice:
             say(weights.choice)
-        if rows is None and Path(shape.weights or "").is_file() and (outputs := weights.output_count(model)):
+        if rows is None and not frozen and (known := weights.known_rows(classes)):
+            new = [name for place, name in enumerate(classes) if place not in known]
+            say(f"The start knows {len(known):,} of the classes, and keeps them. New: {some_of(new, 5)}.")
+        elif rows is None and Path(shape.weights or "").is_file() and (outputs := weights.output_count(model)):
             say(f"The {outputs:,} outputs of {weights.path.name} are not these {len(classes):,} classes.")
         if frozen and rows and (pairs := renamed_classes(list(classes), rows, weights.labels)):
             warn(f"{arch} has other names for its classes, so they are taken in order: {some_of(pairs, 3)}.")

@@ -1,13 +1,14 @@
 """Weights that were trained elsewhere: reading them without running code, and loading them whole or not at all."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, cast
 
 import torch
 
-from robustc.classes import IMAGENET_CLASSES, match_classes, usable_labels
+from robustc.classes import IMAGENET_CLASSES, match_classes, rows_by_name, usable_labels
 from robustc.errors import InputError, first_line, some_of
 from robustc.manifest import ModelSpec
 from robustc.networks.build import Traits
@@ -78,11 +79,19 @@ class Pretrained:
         match = match_classes(classes, labels, names_only=bool(self.classes), also=synsets)
         return match.rows if match else None
 
-    def load_into(self, model: Classifier, head_rows: list[int] | None) -> None:
-        """With no `head_rows` the model gets a new head, of zeros, so that it starts undecided."""
-        wanted, given = model.state_dict(), self._for(model)
+    def known_rows(self, classes: Sequence[str]) -> dict[int, int]:
+        """For each of `classes` that an earlier student has by name, its output there."""
+        found = (rows_by_name([name], self.classes or ()) for name in classes)
+        return {place: rows[0] for place, rows in enumerate(found) if rows}
+
+    def load_into(self, model: Classifier, head_rows: list[int] | None, classes: Sequence[str] = ()) -> None:
+        """With no `head_rows` the head starts undecided, but for any `classes` that these weights know."""
+        wanted, given, known = model.state_dict(), self._for(model), {} if head_rows else self.known_rows(classes)
         for name in model.head_names():
-            if head_rows is None:
+            if known:  # a new class starts as the average one
+                old, given[name] = given[name], given[name].mean(0).expand_as(wanted[name]).clone()
+                given[name][list(known)] = old[list(known.values())]
+            elif head_rows is None:
                 given[name] = torch.zeros_like(wanted[name])
             elif name in given and len(given[name]) > max(head_rows):
                 given[name] = given[name][head_rows]

@@ -22,6 +22,7 @@ MINUTES, STEPS = "train.minutes", "train.max_steps"
 
 _LARGEST_THUMBNAIL, _SMALLEST_FOR_IMAGENET, _USUAL_SIZE = 32, 64, 112
 _IMAGES_FOR_MORE_PIXELS, _FEWEST_IMAGES_SEEN = 500, 16_000
+_LEAST_FOR_NEW_CLASSES = 0.25  # of a new run's length
 _PIXEL_PASSES_A_MINUTE = 6e8  # roughly what two CPU cores do
 
 
@@ -54,6 +55,12 @@ def first_size(recipe: Recipe, data: Dataset) -> int:
     weights = recipe.student.weights or ""
     of_imagenet = (weights in NAMED_WEIGHTS or weights.startswith(HUB)) and not recipe.student.stem_stride
     return min(max(data.image_size, _SMALLEST_FOR_IMAGENET * of_imagenet), _USUAL_SIZE)
+
+
+def share_to_learn(student: Network, data: Dataset) -> float:
+    """Of a new run's length. It is under 1 for an earlier student that is given more classes."""
+    known = student.weights.known_rows(data.classes) if student.weights and not student.head_rows else {}
+    return max(1 - len(known) / len(data.classes), _LEAST_FOR_NEW_CLASSES)
 
 
 def choose(
@@ -93,7 +100,9 @@ class _Chooser:
         return Choice(value=True, reason="the classes do not depend on the light")
 
     def size(self) -> Choice:
-        size = self.student.model.spec.input_size
+        size, start = self.student.model.spec.input_size, self.student.weights
+        if start and start.traits.input_size and share_to_learn(self.student, self.data) < 1:
+            return Choice(value=start.traits.input_size, reason="the earlier student has that size")
         larger = [each for each in self._effort.larger_sizes if size < each <= self.data.image_size]
         if not larger:
             enlarged = ", which is too few for a network pretrained on ImageNet" * (size > self.data.image_size)
@@ -115,9 +124,12 @@ class _Chooser:
         assert size != "auto"
         per_pass = pass_and_share(self.data.train, self.data.other, self.recipe.data)[0]
         per_epoch = options.epoch_steps * options.batch_size if options.epoch_steps else per_pass
-        epochs = max(round(min(self._wanted, self._affordable(size)) / per_epoch), 1)
+        share = share_to_learn(self.student, self.data)
+        epochs = max(round(share * min(self._wanted, self._affordable(size)) / per_epoch), 1)
         why = f"which suits {len(self.data.classes):,} classes"
-        if self._affordable(size) < self._wanted:
+        if share < 1:
+            why = "since the earlier student knows some of the classes"
+        elif self._affordable(size) < self._wanted:
             why = "which is what there is time for"
         shown = f"each of {self._images:,} images is shown about {epochs * per_epoch / self._images:,.0f} times"
         return Choice(value=epochs, reason=f"{shown}, {why}")

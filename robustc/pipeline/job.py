@@ -25,7 +25,17 @@ from robustc.networks.classifier import Classifier, Output
 from robustc.networks.hub import weights_file
 from robustc.networks.network import Network, at_input_size, open_network
 from robustc.networks.pretrained import Pretrained
-from robustc.pipeline.choices import EPOCHS, MINUTES, SIZE, STEPS, Choices, choose, first_size, with_values
+from robustc.pipeline.choices import (
+    EPOCHS,
+    MINUTES,
+    SIZE,
+    STEPS,
+    Choices,
+    choose,
+    first_size,
+    share_to_learn,
+    with_values,
+)
 from robustc.recipe.load import LoadedRecipe
 from robustc.recipe.method_options import NaturalOptions
 from robustc.recipe.schema import OWN_WEIGHTS, TIMM_WEIGHTS, Recipe, Shape
@@ -119,7 +129,7 @@ class Job:
         student = build(self.spec)
         if self.start is not None:
             weights = Pretrained.read(self.start, self.spec.arch)
-            weights.load_into(student, weights.head_rows(student, self.data.classes))
+            weights.load_into(student, weights.head_rows(student, self.data.classes), self.data.classes)
         labels = np.concatenate([split.labels for split in (self.data.train, self.data.other) if split])
         if not self.recipe.data.extra:
             labels[len(self.data.train) :] = UNLABELLED
@@ -190,7 +200,7 @@ def prepare(
     spec = student.spec.model_copy(
         update={"started_from": file_hash(weights.path) if weights else None, **about_pixels}
     )
-    own_start = recipe.student.weights == OWN_WEIGHTS
+    own_start = recipe.student.weights == OWN_WEIGHTS or share_to_learn(network, data) < 1
     recipe = recipe.model_copy(update={"train": with_suited_rate(recipe.train, student, bool(weights), own_start)})
     own_images = len(data.train) + len(data.other or ())
     start = weights.path if weights else None

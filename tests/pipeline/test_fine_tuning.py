@@ -12,6 +12,7 @@ import yaml
 import robustc
 from helpers import TINY, cli, refused, sample_pixels, sets, write_images, write_sample_npz
 from robustc.data.sources.public import read_public
+from robustc.networks.store import load_teacher
 from robustc.pipeline import estimate, training
 from robustc.pipeline.job import prepare
 from robustc.recipe.load import load_recipe
@@ -27,7 +28,7 @@ def student_at_the_start(overrides):
 
 def test_a_student_starts_from_a_run_and_gets_a_new_head_only_for_new_classes(train_once):
     run, x = train_once("pgd_at"), sample_pixels(4)[0]
-    before = robustc.load(run).outputs(x)
+    before = load_teacher(open_run(run).as_teacher(), open_run(run).manifest().model).outputs(x)
     same = student_at_the_start({"student.weights": run})
     torch.testing.assert_close(same.student.eval()(x), before.logits)
     torch.testing.assert_close(same.method.peer.eval()(x), before.logits)
@@ -35,6 +36,22 @@ def test_a_student_starts_from_a_run_and_gets_a_new_head_only_for_new_classes(tr
     after = other.student.eval().outputs(x)
     torch.testing.assert_close(after.features, before.features)
     assert after.logits.tolist() == [[0, 0]] * 4
+
+
+def test_an_earlier_student_with_one_more_class_keeps_the_others_by_name_and_trains_for_a_quarter_as_long(train_once):
+    run, x = train_once("pgd_at"), sample_pixels(4)[0]
+    earlier = robustc.load(run)
+    earlier.sureness, old = None, earlier.classes
+    names = [old[7], "Hat", old[2].upper(), old[0], old[4]]
+    keys = {"data.source": write_sample_npz("a.npz", names), "train.epochs": "auto", "train.max_steps": None}
+    logits = student_at_the_start(keys | {"student.weights": run}).student.eval()(x)
+    torch.testing.assert_close(logits[:, [0, 2, 3, 4]], earlier(x)[:, [7, 2, 0, 4]])
+    torch.testing.assert_close(logits[:, 1], earlier(x).mean(1))
+    more, anew = (
+        prepare(load_recipe("quickstart_road", ONE_STEP | keys | start)).recipe.train.epochs
+        for start in ({"student.weights": run}, {})
+    )
+    assert anew > 20 and more == pytest.approx(anew / 4, abs=1)
 
 
 def test_the_head_has_its_own_rate_and_adamw_spares_biases_and_norms():
