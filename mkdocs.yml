@@ -14,6 +14,7 @@ nav:
       - own-model.md
       - report.md
       - light.md
+      - not-sure.md
       - threats.md
       - demo.md
       - export.md

@@ -8,6 +8,10 @@ from robustc.accuracy import share
 from robustc.errors import InputError
 from robustc.manifest import Abstention, Cut
 
+NO_THRESHOLD = (
+    "this model has no threshold for 'not sure'. Only robustc's students do. To give an older run one, "
+    "use: robustc distill RUN/recipe.yaml --out RUN --resume"
+)
 _RIGHT_ANSWERS_KEPT = 0.9
 _MOST_CUTS = 50
 
@@ -40,7 +44,7 @@ def with_goal(abstention: Abstention | None, goal: str | None) -> Abstention | N
         return abstention
     kind, wanted = read_goal(goal)
     if abstention is None:
-        raise InputError("This model has no threshold for 'not sure'. Leave out --sure, or train a new student.")
+        raise InputError(f"--sure: {NO_THRESHOLD}")
     if kind == "answered":
         cut = [cut for cut in abstention.cuts if cut.answered >= wanted][-1]
     elif (best := max(cut.right_when_sure for cut in abstention.cuts)) < wanted:

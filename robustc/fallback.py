@@ -23,9 +23,7 @@ def open_fallback(name: str, first: Path, card: ModelCard, device: str) -> Eager
         return EagerRuntime(model.logits, card, where)
     run = Run(first if first.is_dir() else first.absolute().parent.parent)
     if not run.is_run or run.manifest().weights_sha256 != card.weights_sha256:
-        raise InputError(
-            f"{first} is away from its run, so its teacher is unknown. Name another fallback."
-        )
+        raise InputError(f"{first} is away from its run, so its teacher is unknown. Name another fallback.")
     if (teacher := run.manifest().teacher) is None:
         raise InputError(f"{first} was trained with no teacher. Give --fallback a run or a file.")
     return EagerRuntime(open_teacher(teacher, card, where).logits, card, where)

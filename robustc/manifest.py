@@ -115,6 +115,8 @@ class Abstention(Record):
 
     threshold: float
     cuts: list[Cut]  # from the one that answers most
+    sha256: str | None = None  # of sureness.safetensors
+    strangers: list[str] = []  # the marks of those that it was fitted against
 
 
 class ModelCard(Record):

@@ -27,6 +27,7 @@ class Run:
         self.recipe_file = path / "recipe.yaml"
         self.manifest_file = path / "manifest.json"
         self.weights_file = path / "student.safetensors"
+        self.sureness_file = path / "sureness.safetensors"
         self.metrics_file = path / "metrics.jsonl"
         self.report_file = path / "report.json"
         self.page_file = path / "report.html"

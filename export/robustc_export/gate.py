@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from robustc.accuracy import share
 from robustc.attacks.search import Logits
 from robustc.data.batches import gather
 from robustc.data.listing import Split
@@ -33,6 +34,7 @@ from robustc_export.targets.base import Target
 _FP16_LARGEST = 65504
 _BATCH_SIZES = (1, 3, 64)
 _BATCH_TOLERANCE = 0.05  # of the logits' spread
+_MOST_CHANGE_IN_ANSWERED, _IMAGES_BY_CHANCE = 5, 2  # points, and images that any rounding may move across the threshold
 
 
 class _Watched:
@@ -77,7 +79,7 @@ class Gate:
         evaluation = run_suite(model, self.images, self.request, f"{path.name}: ", reuse=False)
         with torch.no_grad():
             own, students = (self._in_batches(each.logits) for each in (model, self.student))
-        problems = [*self._losses(evaluation), *self._batch_dependence(model, own)]
+        problems = [*self._losses(evaluation), *self._moved_threshold(evaluation), *self._batch_dependence(model, own)]
         if runtime.description.precision == "fp16":
             problems += self._overflow(target, path)
         if watched.saw_non_finite:
@@ -101,7 +103,7 @@ class Gate:
 
     def _accuracy(self, evaluation: Evaluation, verdict: Verdict) -> Accuracy:
         measured = figures(evaluation, self.request).model_dump(include=set(Accuracy.model_fields))
-        return Accuracy(**measured, warnings=verdict.reasons)
+        return Accuracy(**measured, answered=self._answered(evaluation), warnings=verdict.reasons)
 
     def _sample_pixels(self) -> Tensor:
         """Real, attacked, black and white images."""
@@ -124,6 +126,18 @@ class Gate:
             for name, points in lost.items()
             if points > self.max_drop
         ]
+
+    def _answered(self, evaluation: Evaluation) -> float | None:
+        if self.manifest.abstention is None:
+            return None
+        return share((evaluation.sureness >= self.manifest.abstention.threshold).sum(), len(self.images))
+
+    def _moved_threshold(self, evaluation: Evaluation) -> list[str]:
+        own, students = self._answered(evaluation), self.reference.answered
+        allowed = max(self.max_drop, _MOST_CHANGE_IN_ANSWERED, share(_IMAGES_BY_CHANCE, len(self.images)))
+        if own is None or students is None or round(abs(own - students), 1) <= allowed:
+            return []
+        return [f"it is sure of {own:.1f}% of the images, and the student of {students:.1f}%"]
 
     def _batch_dependence(self, file: Model, own: Tensor) -> list[str]:
         for size in _BATCH_SIZES:

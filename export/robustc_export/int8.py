@@ -14,6 +14,7 @@ LAYERS = ("Conv", "Gemm", "MatMul", "Add")
 # x86 CPUs without VNNI add two products in 16 bits. With larger weights that sum saturates, and answers vary by CPU.
 LARGEST_WEIGHT = {False: 64, True: 127}  # by whether the full range is used
 _CALIBRATION_BATCH = 16
+_BACK_TO_THE_FEATURES = ("Add", 1), ("Sub", 0), ("Div", 1), ("Gemm", 0), ("Mul", 0)  # from the logits, through Sureness
 
 
 class _Calibration:
@@ -25,6 +26,22 @@ class _Calibration:
     def get_next(self) -> dict[str, np.ndarray] | None:
         batch = next(self._batches, None)
         return None if batch is None else {INPUT: batch}
+
+
+def tail_of(model: onnx.ModelProto) -> list[onnx.NodeProto]:
+    """The last layer and the sureness, which stay in float: they are cheap, and rounded logits would tie."""
+    nodes, tensor = model.graph.node, OUTPUT
+    makers = {name: node for node in nodes for name in node.output}
+    for kind, side in _BACK_TO_THE_FEATURES:
+        if tensor not in makers or makers[tensor].op_type != kind:  # it has no sureness
+            return [makers[OUTPUT]]
+        tensor = makers[tensor].input[side]
+    later, tail = {tensor}, []
+    for node in nodes:
+        if later & set(node.input):
+            later |= set(node.output)
+            tail.append(node)
+    return tail
 
 
 def quantise(
@@ -43,8 +60,6 @@ def quantise(
     if for_tensorrt or "LayerNormalization" in operators:
         kinds = ["Conv", "Gemm", "MatMul"]
     options = {"ActivationSymmetric": True, "QuantizeBias": False, "OpTypesToExcludeOutputQuantization": kinds}
-    # The last layer is cheap, and rounded logits would tie.
-    last = [node.name for node in model.graph.node if OUTPUT in node.output]
     with tempfile.TemporaryDirectory() as folder, quietly():
         source, target = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
         onnx.save(model, source)
@@ -58,7 +73,7 @@ def quantise(
             reduce_range=not (full_range or for_tensorrt),
             activation_type=QuantType.QInt8 if for_tensorrt else QuantType.QUInt8,
             weight_type=QuantType.QInt8,
-            nodes_to_exclude=[*last, *keep_float],
+            nodes_to_exclude=[*(node.name for node in tail_of(model)), *keep_float],
             calibration_providers=["CPUExecutionProvider"],
             extra_options=options if for_tensorrt else {},
         )

@@ -12,6 +12,7 @@ from robustc.hardware import cudnn_settings
 
 Logits = Callable[[Tensor], Tensor]  # pixels to logits
 Goal = Callable[[Tensor, Tensor], Tensor]  # (logits, labels) to one number per image, which the attack raises
+Decision = Callable[[Tensor, Tensor], Tensor]  # (logits, labels) to the scores that success is judged by
 
 # Convolution libraries prepare a kernel for each batch size, so batches shrink in steps.
 _SHRINK_BY, _SMALL_BATCH, _SHRINK_SMALL_BY = 16, 32, 4
@@ -24,6 +25,7 @@ class Victim:
     query: Logits  # the quickest way to its logits without gradients
     source: Logits | None = None  # another model, on which transfer attacks are made
     rough_gradients: Logits | None = None  # the same in 16 bits, where that is quicker
+    decision: Decision = lambda logits, _: logits
 
 
 def predicted(logits: Tensor) -> Tensor:
@@ -64,7 +66,7 @@ class Search:
     @torch.no_grad()
     @cudnn_settings(autotune=False, tf32=True)
     def ask(self, x: Tensor) -> Tensor:
-        return self.victim.query(x)
+        return self.victim.decision(self.victim.query(x), self.labels)
 
     @cudnn_settings(autotune=False, tf32=True)
     def gradient(self, goal: Goal, x: Tensor, model: Logits | None = None) -> tuple[Tensor, Tensor, Tensor]:
@@ -73,7 +75,7 @@ class Search:
         assert model is not None
         with torch.enable_grad():
             x = x.detach().requires_grad_()
-            logits = model(x)
+            logits = self.victim.decision(model(x), self.labels)
             value = goal(logits, self.labels)
             (gradient,) = torch.autograd.grad(value.sum(), x)
         return logits.detach(), value.detach(), gradient.nan_to_num_(0, 0, 0)
@@ -87,7 +89,7 @@ class Search:
             return
         # Whatever the attack did, the model sees only pixels inside the budget and [0, 1].
         candidates = self.threat.project(x_adv[suspects], self.x[suspects])
-        predictions = predicted(self.victim.logits(candidates))
+        predictions = predicted(self.victim.decision(self.victim.logits(candidates), self.labels[suspects]))
         confirmed = (predictions != self.labels[suspects]) & candidates.isfinite().flatten(1).all(1)
         rows = self._rows[suspects[confirmed]]
         self.fooled[rows], self.predictions[rows], self.examples[rows] = (

@@ -33,6 +33,11 @@ def evaluate(
     baseline: Annotated[
         str | None, typer.Option(metavar="MODEL", help="Give this model the same test, and compare the two.")
     ] = None,
+    strangers: Annotated[
+        str | None, typer.Option(metavar="DIR", help="Images of no class, of which it should not be sure.")
+    ] = None,
+    fallback: flags.Fallback = None,
+    sure: flags.Sure = None,
     min_clean: flags.MinClean = None,
     min_robust: flags.MinRobust = None,
     limit: Annotated[int | None, typer.Option(help="Use this many test images. Default: all.")] = None,

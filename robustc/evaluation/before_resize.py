@@ -36,7 +36,7 @@ def on_stored_photo(
         return lambda x: model((resized + rows @ (x - stored) @ columns.T).clamp(0, 1))
 
     gradients, source = (behind(each) if each else None for each in (victim.gradients, victim.source))
-    return Victim(behind(victim.logits), gradients, behind(victim.query), source), stored
+    return Victim(behind(victim.logits), gradients, behind(victim.query), source, decision=victim.decision), stored
 
 
 @functools.lru_cache(16)

@@ -7,9 +7,11 @@ from importlib.metadata import version
 from robustc.accuracy import share
 from robustc.data.eval_set import EvalSet
 from robustc.data.findings import WORTH_A_WARNING
+from robustc.data.listing import Split
 from robustc.evaluation.baseline import measure_baseline, on_its_own_terms
 from robustc.evaluation.corrupted import in_other_light, under_corruptions
 from robustc.evaluation.diagnostics import diagnose
+from robustc.evaluation.not_sure import measure_abstention, measure_fallback, measure_strangers
 from robustc.evaluation.pictures import pictures
 from robustc.evaluation.request import Request
 from robustc.evaluation.suite import figures, run_suite, strongest_possible
@@ -26,8 +28,15 @@ from robustc.suites import CUSTOM
 
 
 def evaluate(
-    model: Model, images: EvalSet, request: Request, baseline: Model | None = None, teacher: Model | None = None
+    model: Model,
+    images: EvalSet,
+    request: Request,
+    baseline: Model | None = None,
+    teacher: Model | None = None,
+    strangers: Split | None = None,
+    fallback: tuple[Model, Split] | None = None,
 ) -> Report:
+    """The last two are for a model that has a threshold. The `fallback` comes with the images as it reads them."""
     scored = images.scored
     other = baseline and on_its_own_terms(baseline, scored, model.classes)  # it may be refused, so before any attack
     model, request = strongest_possible(model, scored, request)
@@ -54,6 +63,14 @@ def evaluate(
     )
     _describe(report, model, request)
     _count_copies(report, images, evaluation, request)
+    report.abstention = None
+    if model.threshold is not None:
+        report.abstention = measure_abstention(evaluation, request, model.threshold)
+        if strangers:
+            found = report.abstention.strangers = measure_strangers(evaluation, strangers, request, model.threshold)
+            report.abstention.strangers_answered = found.answered
+        if fallback:
+            report.with_fallback = measure_fallback(evaluation, *fallback, request, model.threshold)
     if request.corruptions:
         report.corruptions = under_corruptions(model, scored, request.seed)
         report.corrupted = mean_of(report.corruptions)

@@ -46,7 +46,7 @@ class Evaluation:
         self.model, self.images, self.threat, self.seed, self.label = model, images, threat, seed, label
         self.before_resize = before_resize
         self.results: list[Result] = []
-        self.clean_predictions, self.confidences, self.margins = self._classify()
+        self.clean_predictions, self.confidences, self.margins, self.sureness = self._classify()
         fell_at, unscreened = np.where(self.correct, _NEVER, -1), np.empty((0, len(images)), np.float32)
         self._progress = Progress(fell_at, self.clean_predictions.copy(), unscreened)
         self._stage = 0
@@ -152,18 +152,18 @@ class Evaluation:
         return Search(victim, self.threat, x, labels, on_step)
 
     @torch.no_grad()
-    def _classify(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _classify(self) -> tuple[np.ndarray, ...]:
         count = len(self.images)
-        predictions, confidences, margins = np.empty(count, np.int64), np.empty(count), np.empty(count)
+        predictions, (confidences, margins, sureness) = np.empty(count, np.int64), np.empty((3, count))
         with progress(f"{self.label}clean", count) as advance:
-            for x, _, index in in_order(self.images, self.model.batch_size, self.model.device):
-                logits, rows = self.model.logits(x), index.cpu().numpy()
+            for x, labels, index in in_order(self.images, self.model.batch_size, self.model.device):
+                logits, rows = self.model.decision(self.model.logits(x), labels), index.cpu().numpy()
                 top = logits.topk(2).values
                 predictions[rows] = predicted(logits).cpu().numpy()
                 confidences[rows] = logits.softmax(1).amax(1).nan_to_num(0).cpu().numpy()
-                margins[rows] = (top[:, 0] - top[:, 1]).cpu().numpy()
+                margins[rows], sureness[rows] = (top[:, 0] - top[:, 1]).cpu().numpy(), top[:, 0].cpu().numpy()
                 advance(len(x))
-        return predictions, confidences, margins
+        return predictions, confidences, margins, sureness
 
     def _save(self) -> None:
         if self._entry:

@@ -61,6 +61,11 @@ class Model(Victim):
     def batch_size(self) -> int:
         return self.chosen_batch_size or self.usual_batch_size
 
+    @property
+    def threshold(self) -> float | None:
+        """The least sureness, which is the largest logit, at which it is sure."""
+        return self.card.abstention.threshold if self.card and self.card.abstention else None
+
     def affordable(self, most: int) -> int:
         """How many images a side check may use: `most`, or fewer for a network that is slow on this device."""
         return min(most, max(self.usual_batch_size, _FEWEST_IMAGES))

@@ -12,6 +12,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from robustc.console import warn
 from robustc.manifest import ModelSpec
+from robustc.networks.sureness import Sureness
 
 _MOST_LIFT = 1 / 4  # of a channel's darkest pixel above black, as a share of its range
 _LEAST_RANGE = 1 / 32  # a blank image is not stretched until its noise fills the scale
@@ -75,6 +76,7 @@ class Classifier(nn.Module):
     def __init__(self, backbone: nn.Module, spec: ModelSpec) -> None:
         super().__init__()
         self.backbone, self.spec = backbone, spec
+        self.sureness: Sureness | None = None  # a trained student has one
         self.register_buffer("mean", torch.tensor(spec.mean).view(1, -1, 1, 1), persistent=False)
         self.register_buffer("std", torch.tensor(spec.std).view(1, -1, 1, 1), persistent=False)
 
@@ -93,8 +95,8 @@ class Classifier(nn.Module):
         x = resized(x, self.spec)
         x = levelled(x) if self.spec.levels else x
         # Broadcasting also gives grey pixels the three channels that timm's models expect.
-        features, logits = self.backbone((x - self.mean) / self.std)
-        return Output(features.to(self.mean.dtype), logits.to(self.mean.dtype))
+        features, logits = (each.to(self.mean.dtype) for each in self.backbone((x - self.mean) / self.std))
+        return Output(features, self.sureness(features, logits) if self.sureness else logits)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.outputs(x).logits

@@ -13,6 +13,7 @@ from robustc.manifest import ModelSpec, TeacherRecord
 from robustc.networks.build import build
 from robustc.networks.classifier import Classifier
 from robustc.networks.pretrained import CARD_KEY, Pretrained
+from robustc.networks.sureness import Sureness
 from robustc.runs import Run
 
 
@@ -46,6 +47,9 @@ def load_student(run: Run) -> Classifier:
             f"{run.weights_file} does not fit the {manifest.model.arch} in its manifest. Restore the run from a copy, "
             f"or install the versions that it was made with: {manifest.versions}."
         ) from None
+    if manifest.abstention and manifest.abstention.sha256:
+        _check_unchanged(run.sureness_file, manifest.abstention.sha256)
+        model.sureness = Sureness(**safetensors.torch.load_file(run.sureness_file))
     model.classes, model.threat = list(manifest.classes), manifest.threat.model_dump()
     return model
 

@@ -5,14 +5,19 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
+from robustc.abstention import NO_THRESHOLD, with_goal
 from robustc.console import say
 from robustc.data.dataset import Dataset
 from robustc.data.eval_set import EvalSet
 from robustc.data.findings import about_test_images
+from robustc.data.listing import Split
 from robustc.data.split import sampled
+from robustc.data.strangers import load_strangers
 from robustc.errors import InputError
+from robustc.evaluation.baseline import on_its_own_terms
 from robustc.evaluation.evaluate import evaluate
 from robustc.evaluation.suite import measuring
 from robustc.files import check_writable
@@ -26,20 +31,20 @@ from robustc.models.stated import NOTHING
 from robustc.open_model import OTHER, kind_of, open_model
 from robustc.pipeline.options import Options
 from robustc.recipe.locate import Location, absolute, is_location
-from robustc.recipe.schema import Evaluate
+from robustc.recipe.schema import Recipe
 from robustc.report.headline import why_aside
 from robustc.report.records import Report
 from robustc.report.save import write_report
 from robustc.runs import Run
 
 REPORTS = Path("reports")
-_TEACHER = "teacher"  # as --transfer-from
+_TEACHER = "teacher"  # as --transfer-from or --fallback
 
 
 def evaluate_source(source: Any, options: Options) -> Report:
     """What the user has stated is for the model or, if that is robustc's own, for those set beside it."""
     stated, listed = options.stated, None
-    others = [kind_of(each) for each in (options.baseline, options.transfer_from) if each is not None]
+    others = [kind_of(each) for each in (options.baseline, options.transfer_from, options.fallback) if each is not None]
     if kind_of(source) == OTHER:
         if options.data is None:
             raise InputError("Only robustc's own models know their test images. Give them with --data FOLDER.")
@@ -56,25 +61,30 @@ def evaluate_model(model: Model, options: Options, listed: Listed | None = None)
     options.request(model)
     folder = _report_folder(options.out or _usual_folder(model), model.run)
     with measuring(model.device):
-        model = replace(model, chosen_batch_size=options.batch_size)
+        model = _at_the_threshold_asked_for(replace(model, chosen_batch_size=options.batch_size), options)
         model, images = load_images(model, options.data, options.limit, listed)
         baseline = _twin(model) if options.baseline is None else _beside(model, options.baseline, options)
         if options.transfer_from is not None:
             model = model.with_source(_transfer_source(model, images, options))
-        request = options.request(model)
-        report = evaluate(model, images, request, baseline, None if request.teacher == "skip" else _teacher(model))
+        request, strangers = options.request(model), _strangers(model, options)
+        teacher = None if request.teacher == "skip" else _teacher(model)
+        report = evaluate(model, images, request, baseline, teacher, strangers, _fallback(model, images, options))
     options.conclude(report, repeatable=not model.in_memory)
-    return _written(report, model, folder, None if options.out else why_aside(report, folder, model.card))
+    aside = "its threshold is not the model's own" if options.sure else why_aside(report, folder, model.card)
+    return _written(report, model, folder, None if options.out else aside)
 
 
-def evaluate_new_run(run: Run, data: Dataset, wanted: Evaluate, device: torch.device) -> None:
-    on_test, options = wanted.split == "test", Options(suite=wanted.suite, limit=wanted.limit)
+def evaluate_new_run(run: Run, data: Dataset, recipe: Recipe, device: torch.device) -> None:
+    wanted = recipe.evaluate
+    on_test = wanted.split == "test"
+    options = Options(suite=wanted.suite, limit=wanted.limit, strangers=recipe.data.strangers)
     given = sampled(data.test if on_test else data.val, wanted.limit, run.manifest().data.source)
     warnings = about_test_images(given, data.classes, whole=len(given) == len(data.test)) if on_test else []
     with measuring(device):
         model = open_student(run, device)
         images = EvalSet(run.manifest().data.source, given, warnings, wanted.split)
-        report = evaluate(model, images, options.request(model), _twin(model), _teacher(model))
+        strangers = _strangers(model, options)
+        report = evaluate(model, images, options.request(model), _twin(model), _teacher(model), strangers)
     options.conclude(report, repeatable=on_test)
     _written(report, model, run, None)
 
@@ -106,11 +116,44 @@ def _beside(model: Model, source: Any, options: Options) -> Model:
 
 
 def _transfer_source(model: Model, images: EvalSet, options: Options) -> Model:
-    if options.transfer_from == _TEACHER and isinstance(model.card, Manifest):
-        if model.card.teacher is None:
-            raise InputError("This run had no teacher. Give --transfer-from another run.")
-        return open_teacher(model.card.teacher, model.card, model.device)
+    if options.transfer_from == _TEACHER:
+        return _named_teacher(model, "--transfer-from")
     return on_the_same_pixels(_beside(model, options.transfer_from, options), images.scored, model.classes)
+
+
+def _fallback(model: Model, images: EvalSet, options: Options) -> tuple[Model, Split] | None:
+    if options.fallback is None:
+        return None
+    if options.fallback == _TEACHER:
+        return _named_teacher(model, "--fallback"), images.scored
+    return on_its_own_terms(_beside(model, options.fallback, options), images.scored, model.classes)
+
+
+def _at_the_threshold_asked_for(model: Model, options: Options) -> Model:
+    if not (model.card and model.card.abstention):
+        for flag in ("sure", "fallback", "strangers"):
+            if getattr(options, flag) is not None:
+                raise InputError(f"--{flag}: {NO_THRESHOLD}")
+        return model
+    abstention = with_goal(model.card.abstention, options.sure)
+    return replace(model, card=model.card.model_copy(update={"abstention": abstention}))
+
+
+def _strangers(model: Model, options: Options) -> Split | None:
+    """Without those that the model's sureness was fitted against."""
+    if options.strangers is None:
+        return None
+    assert model.card and model.card.abstention
+    given = load_strangers(absolute(options.strangers), model.preprocessing)
+    if not (new := given.take(np.flatnonzero(~np.isin(given.marks(), model.card.abstention.strangers)))):
+        raise InputError(f"The model has learned from every image in {options.strangers}. Give more strangers.")
+    return new.first(options.limit)
+
+
+def _named_teacher(model: Model, flag: str) -> Model:
+    if not (isinstance(model.card, Manifest) and model.card.teacher):
+        raise InputError(f"This model has no teacher to hand. Give {flag} another model.")
+    return open_teacher(model.card.teacher, model.card, model.device)
 
 
 def _teacher(model: Model) -> Model | None:

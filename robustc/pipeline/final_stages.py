@@ -3,6 +3,7 @@
 import shutil
 
 from robustc.files import write_text
+from robustc.pipeline.choices import with_values
 from robustc.pipeline.evaluate import evaluate_new_run
 from robustc.pipeline.identity import Identity, stored_recipe
 from robustc.pipeline.stage import Stage
@@ -51,13 +52,15 @@ class Evaluating(Stage):
             return False
         wanted = self.identity.settings
         same_images = run.manifest().data.test_fingerprint == self.job.data.test.fingerprint
+        same_images &= stored.data.strangers == self.job.recipe.data.strangers
         return same_images and stored.evaluate.model_dump() == wanted and split_of(run.report()) == wanted["split"]
 
     def run(self) -> None:
-        evaluate_new_run(Run(self.folder), self.job.data, self.job.recipe.evaluate, self.job.execution.device)
+        evaluate_new_run(Run(self.folder), self.job.data, self.job.recipe, self.job.execution.device)
 
     def save(self) -> None:
         run = Run(self.folder)
         run.update_manifest(data=self.job.data.record(self.job.recipe.data))
         stored = stored_recipe(run) or self.job.recipe
+        stored = with_values(stored, {"data.strangers": self.job.recipe.data.strangers})
         write_text(run.recipe_file, to_yaml(stored.model_copy(update={"evaluate": self.job.recipe.evaluate})))

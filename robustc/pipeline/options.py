@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
+from robustc.abstention import read_goal
 from robustc.attacks.corruptions import LARGEST_THUMBNAIL
 from robustc.console import eps_text
 from robustc.evaluation.request import Request, at_least, read_norm, read_request
@@ -32,8 +33,11 @@ class Options:
     norm: str | None = None
     limit: int | None = None
     seed: int = 0
-    transfer_from: Any = None  # this and the next are anything that `open_model` takes
+    transfer_from: Any = None  # this and the next two are anything that `open_model` takes
     baseline: Any = None
+    fallback: Any = None
+    strangers: Location | None = None
+    sure: str | None = None
     teacher: str = "quick"
     device: str = "auto"
     batch_size: int | None = None
@@ -48,6 +52,8 @@ class Options:
         """With no model yet, it still refuses what no model could do."""
         at_least(1, limit=self.limit, batch_size=self.batch_size)
         self.least.check()
+        if self.sure is not None:
+            read_goal(self.sure)
         threat, transfer = (model and model.threat) or self._usual_threat(model), self.transfer_from is not None
         request = read_request(threat, self.suite, self.attacks, self.norm, self.eps, self.seed, transfer)
         teacher = choice("--teacher", self.teacher, ("quick", "same", "skip"))
@@ -57,7 +63,8 @@ class Options:
     def conclude(self, report: Report, repeatable: bool) -> None:
         """Add how to measure it again, if a command can, and whether it reaches the least accuracies."""
         report.transfer_from = None if self.transfer_from is None else _name(self.transfer_from)
-        if repeatable and all(it is None or is_location(it) for it in (self.data, self.transfer_from, self.baseline)):
+        given = self.data, self.transfer_from, self.baseline, self.fallback
+        if repeatable and all(it is None or is_location(it) for it in given):
             report.command = command_line(self._command(report))
         if self.least.given:
             assert report.verdict is not None
@@ -81,6 +88,9 @@ class Options:
             "patch-size": self.patch_size,
             "transfer-from": self.transfer_from and _from_here(self.transfer_from),
             "baseline": self.baseline and _from_here(self.baseline),
+            "fallback": self.fallback and _from_here(self.fallback),
+            "strangers": self.strangers and _from_here(self.strangers),
+            "sure": self.sure,
         }
         switches = ["--corruptions"] * self.corruptions + ["--before-resize"] * self.before_resize
         words = [word for flag, value in values.items() if value for word in (f"--{flag}", str(value))]

@@ -17,6 +17,7 @@ from robustc.pipeline.job import Job, antialiased, network_for, prepare
 from robustc.pipeline.labelling import Labelling
 from robustc.pipeline.onnx_teacher import onnx_teacher
 from robustc.pipeline.stage import Stage
+from robustc.pipeline.sureness import FittingSureness
 from robustc.pipeline.teacher import GivenTeacher, Teacher
 from robustc.pipeline.teachers_classes import in_the_teachers_classes
 from robustc.pipeline.training import Training
@@ -43,7 +44,7 @@ def stages(student: Training, run: Run, done: Done = lambda stage: stage.done())
     """Every stage of this run, in order."""
     recipe, student.folder = student.job.recipe, run.path
     _keep_earlier_teacher(student, run)
-    wanted: list[Stage] = [student]
+    wanted: list[Stage] = [student, FittingSureness(student)]
     if recipe.natural_twin and student.natural:
         wanted.append(TwinCopy(student.natural, run))
     elif recipe.natural_twin:

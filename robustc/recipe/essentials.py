@@ -5,7 +5,7 @@ from typing import Any
 # These say where things are or how they are run. Files are compared by content instead.
 _INCIDENTAL_SECTIONS = ("description", "evaluate", "natural_twin", "teacher", "without_teacher", "without_gpu")
 _INCIDENTAL_KEYS = {
-    "data": ("source", "extra", "unlabelled", "image_column", "label_column"),
+    "data": ("source", "extra", "unlabelled", "strangers", "image_column", "label_column"),
     "student": ("weights",),
     "train": ("device", "tuned", "precision", "capture", "compile", "micro_batch_size", "tensorboard"),
 }

@@ -30,7 +30,7 @@ from robustc.recipe.values import parse_number
 MAX_CHAIN = 8  # of teachers, and of recipes that extend one another
 _FINE_TUNING = "teachers/finetune"
 _PATH_KEYS = (
-    *(("data", key) for key in ("source", "extra", "unlabelled")),
+    *(("data", key) for key in ("source", "extra", "unlabelled", "strangers")),
     *(("teacher", key) for key in ("recipe", "run", "weights")),
     ("student", "weights"),
 )

@@ -28,6 +28,7 @@ _VERBATIM = (
     "weights",
     "extra",
     "unlabelled",
+    "strangers",
     "description",
     "group",
     "image_column",

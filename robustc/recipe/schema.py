@@ -185,6 +185,8 @@ class Data(Strict):
     """Their share of each batch."""
     unlabelled: Location | None = None
     """Images without labels, for the teacher to label."""
+    strangers: Location | None = None
+    """A folder of images that belong to no class, of which the student should be [not sure](not-sure.md)."""
     unlabelled_share: Annotated[Share, Field(gt=0)] | None = 1.0
     """Their share of each batch. If null, their share of all the images."""
 

@@ -23,6 +23,7 @@ class Accuracy(Record):
     clean: float | None = None
     robust: float | None = None
     robust_interval: tuple[float, float] | None = None
+    answered: float | None = None  # the share that it is sure of
     attacks: dict[str, float] = Field(default_factory=dict)
     warnings: list[str] = Field(default_factory=list)
 

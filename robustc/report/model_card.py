@@ -46,7 +46,7 @@ def _render_card(report: Report, run: Run | None, origins: list[Origin]) -> str:
         keep_trailing_newline=True,
     )
     environment.filters |= {"percent": percent, "compact": compact}
-    files = [run.weights_file, *sorted(run.export_folder.glob("student.*"))] if run else []
+    files = [run.weights_file, run.sureness_file, *sorted(run.export_folder.glob("student.*"))] if run else []
     body = environment.get_template("model_card.md").render(
         report=report,
         summary=summary,

@@ -20,6 +20,8 @@ def render_page(report: Report, run: Run | None) -> str:
     figures = {"reliability": plots.reliability(calibration)} if calibration else {}
     if diagnostics.budget_curve and diagnostics.budget_curve.images >= ENOUGH_IMAGES:
         figures["budget"] = plots.accuracy_by_budget(report, diagnostics.budget_curve)
+    if report.abstention and report.images >= ENOUGH_IMAGES:
+        figures["abstention"] = plots.accuracy_by_share_answered(report.abstention)
     if epochs:
         figures |= {"accuracy": plots.accuracy_by_epoch(epochs, report.best_epoch), "loss": plots.loss_by_epoch(epochs)}
 

@@ -10,10 +10,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from robustc.console import budget, eps_text
-from robustc.report.records import BudgetCurve, Calibration, Report
+from robustc.report.records import AbstentionFigures, BudgetCurve, Calibration, Report
 
 CLEAN, ROBUST, MUTED = "#2563eb", "#d9480f", "#64748b"
 _FEWEST_IN_A_BIN = 5
+_LEAST_ANSWERED = 10  # percent; below it a curve rests on a handful of images
 
 
 def blank_axes(x_label: str, y_label: str, size: tuple[float, float] = (4.6, 3.1)) -> Axes:
@@ -83,6 +84,17 @@ def reliability(calibration: dict[str, Calibration]) -> Axes:
             axes.scatter(x, y, [6 + 200 * each.images / part.images for each in bins], color=colour, clip_on=False)
     axes.set(xlim=(0, 100), ylim=(0, 100))
     axes.legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 1))
+    return axes
+
+
+def accuracy_by_share_answered(abstention: AbstentionFigures) -> Axes:
+    axes = blank_axes("Clean images answered (%)", "Right when sure (%)")
+    curve = [point for point in abstention.curve if point.answered >= _LEAST_ANSWERED]
+    for key, label, colour in (("clean", "Clean", CLEAN), ("attacked", "Under attack", ROBUST)):
+        axes.plot([it.answered for it in curve], [getattr(it, key) for it in curve], colour, label=label, clip_on=False)
+    axes.axvline(abstention.answered, color=MUTED, linestyle=":", label="The threshold")
+    axes.set(xlim=(0, 100), ylim=(0, 100))
+    axes.legend(frameon=False, ncols=3, loc="lower left", bbox_to_anchor=(0, 1), columnspacing=1, handlelength=1)
     return axes
 
 

@@ -166,6 +166,41 @@ class ScoredData(Record):
     originals: str | None = None  # a fingerprint of the images as stored, which is the same whatever model reads them
 
 
+class SurePoint(Record):
+    """One threshold. The accuracies are among the answers that are sure."""
+
+    answered: float
+    clean: float
+    attacked: float
+
+
+class StrangerFigures(Record):
+    images: int
+    answered: float
+    answered_attacked: float
+    auroc: float  # from 0 to 1
+    auroc_attacked: float
+
+
+class AbstentionFigures(Record):
+    threshold: float
+    answered: float
+    right_when_sure: float | None
+    fooled_and_sure: float
+    strangers_answered: float | None
+    curve: list[SurePoint]
+    strangers: StrangerFigures | None = None
+
+
+class FallbackFigures(Record):
+    name: str
+    clean: float
+    robust: float
+    handed_on: float
+    latency_ms: float  # the mean for one image
+    alone_latency_ms: float
+
+
 class Report(Figures, Document):
     cure = "Write it again with 'robustc evaluate'."
 
@@ -193,6 +228,8 @@ class Report(Figures, Document):
     corruptions: dict[str, dict[str, float]] | None = None  # by name and severity
     corrupted: float | None = None  # the mean of the published ones
     baseline: BaselineFigures | None = None
+    abstention: AbstentionFigures | None = None  # None for a model with no threshold
+    with_fallback: FallbackFigures | None = None
     passed: bool | None = None  # None unless a least accuracy was asked for
     problems: list[str] = Field(default_factory=list)
     # Of a model that robustc did not train:

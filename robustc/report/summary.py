@@ -51,6 +51,29 @@ def in_other_light(report: Report) -> str:
     )
 
 
+def when_not_sure(report: Report) -> list[str]:
+    if (sure := report.abstention) is None:
+        return []
+    right = "" if sure.right_when_sure is None else f", and right on {percent(sure.right_when_sure)} of those"
+    lines = [
+        f"It is sure of {percent(sure.answered)} of the clean images{right}.",
+        f"An attacker gets a wrong answer that is marked sure on {percent(sure.fooled_and_sure)} of all the images.",
+    ]
+    if strangers := sure.strangers:
+        lines.append(
+            f"It answers {percent(strangers.answered)} of {strangers.images:,} images that belong to no class, and "
+            f"{percent(strangers.answered_attacked)} under attack. It tells them from its own with an AUROC of "
+            f"{strangers.auroc:.2f}, or {strangers.auroc_attacked:.2f} under attack (1 is perfect, and 0.5 is chance)."
+        )
+    if pair := report.with_fallback:
+        lines.append(
+            f"Handing the other {percent(pair.handed_on)} to {pair.name} gives {percent(pair.clean)} clean and "
+            f"{percent(pair.robust)} robust, in a mean of {pair.latency_ms:.3g} ms in place of "
+            f"{pair.alone_latency_ms:.3g}. An attack that makes it hand an image on counts as a success."
+        )
+    return lines
+
+
 def where_it_is_no_better(report: Report) -> str | None:
     """Training for a budget on every pixel aims at neither corruptions nor patches, and a reader must not think so."""
     baseline = report.baseline
@@ -77,7 +100,9 @@ def not_measured(report: Report) -> list[str]:
         "Patches and stickers.": not report.patch_size,
         "Noise, blur and compression.": not report.corruptions,
         "Attacks in dim or flat light, where the same budget does more." if report.light else "Lighting.": True,
-        "Printed or physical attacks, rotations, and images of other classes or from other cameras.": True,
+        "Printed or physical attacks, rotations, and images from other cameras.": True,
+        "Whether it says 'not sure' when it should: this model has no threshold for that.": not report.abstention,
+        "Images that belong to no class.": not (report.abstention and report.abstention.strangers),
         "Whether the model was trained on any of these images.": report.duplicates is None,
         "Fairness between groups of people.": True,
     }

@@ -32,10 +32,12 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]], words: i
 
 def print_verdict(report: dict[str, Any]) -> None:
     """The figures, and last the verdict with its reasons and what to try next."""
-    from robustc.report import findings  # --help is not to wait for pydantic
+    from robustc.report import findings, summary  # --help is not to wait for pydantic
     from robustc.report.records import Report
 
     _print_figures(report, (read := Report.model_validate(report)).only_a_patch)
+    for line in summary.when_not_sure(read):
+        print(printable(line))
     if level := findings.level_of(read):
         print(f"\nVerdict: {level}. {findings.VERDICTS[level]}", flush=True)
     for warning in (*findings.reasons(read), *findings.other_warnings(read), *findings.cautions(read)):

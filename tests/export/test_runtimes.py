@@ -47,14 +47,16 @@ def by_its_runtime_alone(path, x):
     if path.suffix == ".xml":
         return import_openvino().compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})(x)[0]
     run = Interpreter(str(path)).get_signature_runner()
-    images, (scale, zero) = x.transpose(0, 2, 3, 1)[:, None], run.get_output_details()["logits"]["quantization"]
-    logits = [run(pixels=np.int8(np.rint(image * 255) - 128) if scale else image)["logits"] for image in images]
-    return (np.float32(np.concatenate(logits)) - zero) * (scale or 1)
+    images = x.transpose(0, 2, 3, 1)[:, None]
+    if run.get_input_details()["pixels"]["dtype"] == np.int8:
+        images = np.int8(np.rint(images * 255) - 128)
+    return np.concatenate([run(pixels=image)["logits"] for image in images])
 
 
 def test_each_row_holds_its_own_runtimes_figures(exported):
     (folder, result), (x, labels) = exported, sample_pixels(20)
     expected = robustc.load(folder.parent)(x).detach().numpy()
+    threshold = json.loads((folder.parent / "manifest.json").read_text())["abstention"]["threshold"]
     assert [row["path"] for row in result["files"]] == FILES and result["passed"]
     assert result["fastest"] == min(result["files"], key=lambda row: row["latency_ms"])["path"]
     assert f"<b>{result['fastest']}</b>" in (folder.parent / "report.html").read_text()
@@ -64,6 +66,7 @@ def test_each_row_holds_its_own_runtimes_figures(exported):
         np.testing.assert_allclose(logits, expected, atol={"fp32": 1e-4, "fp16": 0.03, "int8": 0.5}[row["precision"]])
         np.testing.assert_allclose(robustc.Predictor(path).logits(x.numpy()), logits, atol=1e-4)
         assert row["clean"] == 5 * (logits.argmax(1) == labels.numpy()).sum() > row["robust"]
+        assert row["answered"] == 5 * (logits.max(1) >= threshold).sum()
         assert row["runtime"].startswith("openvino" if path.suffix == ".xml" else "litert")
         assert row["gradients"] == "its graph in PyTorch and the fp32 student"
         parts = [path, path.with_suffix(".bin")] if path.suffix == ".xml" else [path]
@@ -71,9 +74,10 @@ def test_each_row_holds_its_own_runtimes_figures(exported):
         assert str(folder.parent).encode() not in path.read_bytes()
 
 
-def test_an_int8_litert_file_holds_only_integers_and_carries_its_description(exported):
+def test_an_int8_litert_file_holds_integers_up_to_its_last_layer_and_carries_its_description(exported):
     path = exported[0] / "student.int8.tflite"
-    assert {tensor["dtype"] for tensor in Interpreter(str(path)).get_tensor_details()} == {np.int8, np.int32}
+    maps = [tensor for tensor in Interpreter(str(path)).get_tensor_details() if len(tensor["shape"]) == 4]
+    assert {tensor["dtype"] for tensor in maps} == {np.int8}
     with zipfile.ZipFile(path) as archive:
         about, labels = json.loads(archive.read("robustc.json")), archive.read("labels.txt").decode().splitlines()
     assert labels == json.loads(about["classes"]) == robustc.load(path.parents[1]).classes

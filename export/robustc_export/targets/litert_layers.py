@@ -10,6 +10,7 @@ import torch
 
 from robustc.networks.onnx_graph import TorchGraph
 from robustc_export.description import INPUT
+from robustc_export.int8 import tail_of
 
 CONV, DEPTHWISE, DENSE = WEIGHTED = "CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"
 SAME, VALID = 0, 1  # as the schema numbers them
@@ -44,6 +45,7 @@ class Layers:
             self.graph(values[INPUT], watch=values.__setitem__)
         self.shapes = {name: tuple(_channels_last(value).shape) for name, value in values.items()}
         self.layers: list[Layer] = []
+        self._tail = {node.output[0] for node in tail_of(model)}
         self._constants = {name: value.numpy() for name, value in (self.graph.constants | values).items()}
         self._made_by: dict[str, Layer | None] = {INPUT: None}  # every tensor that depends on the pixels
         self._readers = Counter(name for node in model.graph.node if node.op_type != "Shape" for name in node.input)
@@ -55,8 +57,14 @@ class Layers:
     @property
     def levelling(self) -> list[Layer]:
         """The first layers, up to the normalisation after their division. A dim image needs them in float."""
-        divisions = [number for number, layer in enumerate(self.layers) if layer.operator == "DIV"]
-        return self.layers[: divisions[-1] + 2] if divisions else []
+        body = self.layers[: -len(self.tail)]
+        divisions = [number for number, layer in enumerate(body) if layer.operator == "DIV"]
+        return body[: divisions[-1] + 2] if divisions else []
+
+    @property
+    def tail(self) -> list[Layer]:
+        """The last layer and the sureness. In 8 bits, an unfamiliar image's logits would be clipped to one value."""
+        return [layer for layer in self.layers if layer.output in self._tail]
 
     def _convert(self, kind: str, inputs: list[str], y: str, a: dict[str, Any]) -> None:
         x, *others = (name for name in inputs if name in self._made_by)

@@ -37,7 +37,8 @@ class Grid(NamedTuple):
 
 def flatbuffer(network: Layers, precision: str, calibration: np.ndarray | None) -> bytes:
     file, grids = _File(), {} if calibration is None else _grids(network, calibration)
-    in_float = [layer.output for layer in (network.levelling if grids else network.layers)]
+    levelling, tail, every = ([it.output for it in part] for part in (network.levelling, network.tail, network.layers))
+    in_float, in_half = {"fp32": (every, []), "fp16": (every, every), "int8": (levelling + tail, tail)}[precision]
 
     def tensor(name: str, int8: bool, suffix: str = "") -> int:
         kind, grid = (np.int8, grids[name]) if int8 else (np.float32, None)
@@ -48,9 +49,11 @@ def flatbuffer(network: Layers, precision: str, calibration: np.ndarray | None) 
         file.operator(operator, _OPERATORS[operator][1], [before], numbers[name], {})
 
     numbers = {INPUT: (pixels := tensor(INPUT, bool(grids)))}
-    if grids and in_float:
+    if grids and levelling:
         convert(INPUT, "DEQUANTIZE")
     for layer in network.layers:
+        if grids and layer is network.tail[0]:
+            convert(layer.inputs[0], "DEQUANTIZE")
         inputs, name = [numbers[name] for name in layer.inputs], layer.output
         int8 = name not in in_float
         if layer.operator not in WEIGHTED:
@@ -59,10 +62,10 @@ def flatbuffer(network: Layers, precision: str, calibration: np.ndarray | None) 
             inputs += [file.constant(f"{name}/{part}", *rest) for part, *rest in _integers(layer, grids)]
         else:
             for part, values in zip(("weight", "bias"), layer.constants, strict=True):
-                inputs.append(file.floats(f"{name}/{part}", values, half=precision == "fp16"))
+                inputs.append(file.floats(f"{name}/{part}", values, half=name in in_half))
         numbers[name] = tensor(name, int8)
         file.operator(layer.operator, _version(layer, network, int8), inputs, numbers[name], layer.options)
-        if grids and in_float[-1:] == [name]:
+        if grids and levelling[-1:] == [name]:
             convert(name, "QUANTIZE")
     return file.finished(pixels, numbers[OUTPUT])
 

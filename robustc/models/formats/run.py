@@ -13,11 +13,12 @@ from robustc.runs import Run
 
 def open_student(run: Run, device: torch.device) -> Model:
     card = run.manifest()
-    student = from_classifier(load_student(run), card.weights_sha256, device)
+    hashes = f"{card.weights_sha256} {card.abstention and card.abstention.sha256}"
+    student = from_classifier(load_student(run), hashes, device)
     return replace(student, name=str(run.path), title=run.path.name, run=run, warnings=card.warnings, **of_card(card))
 
 
 def open_teacher(record: TeacherRecord, student: ModelCard, device: torch.device) -> Model:
     """It takes the student's pixels, and gives the student's classes."""
     teacher = from_classifier(load_teacher(record, student.model), record.weights_sha256, device)
-    return replace(teacher, classes=student.classes, preprocessing=Preprocessing.of(student))
+    return replace(teacher, title="the teacher", classes=student.classes, preprocessing=Preprocessing.of(student))
