@@ -9,6 +9,7 @@ nav:
   - Start:
       - index.md
       - ideas.md
+      - platforms.md
   - Do the job:
       - photos.md
       - own-model.md
