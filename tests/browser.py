@@ -7,6 +7,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 OFFLINE = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+FAKE_CAMERA = "--use-fake-device-for-media-stream"
 DESKTOP, PHONE = {"width": 1280, "height": 720}, {"width": 390, "height": 700}
 
 
@@ -17,4 +18,4 @@ def chromium():
         pytest.skip("needs Chromium: apt install chromium")
     expect.set_options(timeout=60_000)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=OFFLINE).new_context()
+        yield playwright.chromium.launch(executable_path=program, args=[*OFFLINE, FAKE_CAMERA]).new_context()

@@ -1,24 +1,32 @@
 """One attack on one image, ending in pixels that an 8-bit file holds exactly."""
 
+from contextlib import suppress
 from types import SimpleNamespace
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from robustc.attacks.catalog import named_attack
+from robustc.attacks.catalog import FINISH, SCREEN, named_attack
 from robustc.attacks.corruptions import corrupted
-from robustc.attacks.search import Search, Victim
+from robustc.attacks.screen import worth_finishing
+from robustc.attacks.search import Logits, Search, Victim
 from robustc.attacks.threat import Threat
 from robustc.hardware import reseed
 from robustc.models.model import Model
 from robustc.norms import norm_of
-from robustc_app.settings import ATTACKS, CORRUPTION, Settings
+from robustc_app.settings import ATTACKS, CORRUPTION, STRONG, Settings
 
 _SHRINK = 0.98
+_PLENTY_OF_HARM = 7  # in logits: a wrong class is then a thousand times as likely as the right one
 
 
 class AbandonedError(Exception):
     """No one waits for the result any longer."""
+
+
+class _HarmedEnoughError(Exception):
+    """Further steps would change nothing that the page shows."""
 
 
 class _ToTheEnd(Search):
@@ -28,41 +36,72 @@ class _ToTheEnd(Search):
         pass
 
 
+class _Attempt:
+    """Stands between the attacks and the model. It rounds each image to 8 bits, and keeps the most harmful."""
+
+    def __init__(self, model: Logits, x: Tensor, label: int, settings: Settings) -> None:
+        self._model, self._x, self._label, self._settings = model, x, label, settings
+        self.best, self.harm = x, -torch.inf  # above 0, the attack has won
+
+    def run(self, name: str, round_number: int = 0) -> Search:
+        """It does nothing once an earlier attack has won."""
+        labels = torch.tensor([self._label if self._settings.target is None else 0], device=self._x.device)
+        search = _ToTheEnd(Victim(self.ask, self.ask, self.ask), self._settings.threat, self._x, labels)
+        if self.harm <= 0:
+            named_attack(name).run(search, round_number)
+        return search
+
+    def ask(self, x_adv: Tensor) -> Tensor:
+        if self._settings.abandoned.is_set():
+            raise AbandonedError
+        rounded, target = _in_8_bits(x_adv.detach(), self._x, self._settings.threat), self._settings.target
+        logits = self._model(rounded + (x_adv - x_adv.detach()))
+        if target is None:
+            harm = _rest(logits, self._label).amax() - logits[0, self._label]
+        else:
+            harm = logits[0, target] - _rest(logits, target).amax()
+            # As two classes, "any other" and the target, so that leaving the first is reaching the second.
+            logits = torch.stack([_rest(logits, target).logsumexp(1), logits[:, target]], 1)
+        if harm > self.harm:
+            self.best, self.harm = rounded, harm.item()
+        if harm > _PLENTY_OF_HARM:
+            raise _HarmedEnoughError
+        return logits
+
+
 def attack_image(model: Model, x: Tensor, label: int, settings: Settings) -> Tensor:
-    """The most harmful image that the attack met. Every image that it tries is first rounded to 8 bits."""
+    """The most harmful image that the attack met."""
     reseed(model.device, settings.seed)
     if not getattr(settings, settings.dial):
         return x
     if settings.attack == CORRUPTION:
         return corrupted(x, settings.corruption, settings.severity)
-    differentiable, threat = model.gradients, settings.threat
-    assert differentiable is not None
-    best, most_harm = x, -torch.inf
-
-    def watched(x_adv: Tensor) -> Tensor:
-        nonlocal best, most_harm
-        if settings.abandoned.is_set():
-            raise AbandonedError
-        rounded = _in_8_bits(x_adv.detach(), x, threat)
-        logits = differentiable(rounded + (x_adv - x_adv.detach()))
-        if settings.target is None:
-            harm = _rest(logits, label).amax() - logits[0, label]
+    if not settings.threat.eps:  # under one level
+        return x
+    assert model.gradients is not None
+    attempt, kind = _Attempt(model.gradients, x, label, settings), ATTACKS[settings.attack]
+    with suppress(_HarmedEnoughError):
+        if settings.attack == STRONG:
+            _as_in_a_report(attempt, model, x, settings)
         else:
-            harm = logits[0, settings.target] - _rest(logits, settings.target).amax()
-            # As two classes, "any other" and the target, so that leaving the first is reaching the second.
-            logits = torch.stack([_rest(logits, settings.target).logsumexp(1), logits[:, settings.target]], 1)
-        if harm > most_harm:
-            best, most_harm = rounded, harm.item()
-        return logits
+            for place in range(named_attack(kind).rounds):  # only a patch has more than one
+                attempt.run(kind if kind == "fgsm" else f"{kind}-{settings.steps}", place)
+    return attempt.best
 
-    if threat.eps:
-        labels = torch.tensor([label if settings.target is None else 0], device=x.device)
-        kind = ATTACKS[settings.attack]
-        attack = named_attack(kind if kind == "fgsm" else f"{kind}-{settings.steps}")
-        for place in range(attack.rounds):  # only a patch has more than one
-            if most_harm <= 0:
-                attack.run(_ToTheEnd(Victim(watched, watched, watched), threat, x, labels), place)
-    return best
+
+def _as_in_a_report(attempt: _Attempt, model: Model, x: Tensor, settings: Settings) -> None:
+    """The standard suite's attacks. As in the screened suite, each runs in full only if a short try came near."""
+    attempt.run("pgd-20")
+    if settings.target is not None:
+        attempt.run("apgd-ce")
+        return
+    with torch.no_grad():
+        first, second = model.logits(x).topk(2).values.T.cpu().numpy()
+    for rank in range(named_attack(SCREEN).rounds_for(len(model.classes))):
+        if worth_finishing(attempt.run(SCREEN, rank).margins_left.cpu().numpy(), first - second).item():
+            attempt.run(FINISH, rank)
+    if worth_finishing(np.array(-attempt.harm), first - second).item():
+        attempt.run("apgd-ce")
 
 
 def _rest(logits: Tensor, left_out: int) -> Tensor:

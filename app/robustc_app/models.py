@@ -16,6 +16,7 @@ from robustc.models.model import Model
 from robustc.models.stated import Stated
 from robustc.open_model import open_model
 from robustc.runs import Run
+from robustc_app.settings import trained_budget, usual_budget
 
 MOST_COMPARED = 5
 
@@ -25,6 +26,16 @@ class Column:
     role: str  # ordinary, yours (one that is not a run's), student, teacher or compared
     title: str
     network: Model
+
+    @property
+    def macs(self) -> int:
+        return self.network.size.macs if self.network.size else 0
+
+    @property
+    def threshold(self) -> float | None:
+        """It is sure when its largest logit reaches this. Only robustc's newer students have one."""
+        card = self.network.card
+        return card.abstention.threshold if card and card.abstention else None
 
     @property
     def about(self) -> str:
@@ -62,6 +73,8 @@ def load_models(
             notes.append(f"{model.title} is shown the student's pixels, and chooses among its classes. {how}")
         role = "yours" if not model.run else "ordinary" if model.run.manifest().method == "natural" else "compared"
         columns.append(Column(role, model.title, model))
+    if trained_budget(card) > usual_budget(card, card.threat.norm):
+        notes.append("A pixel here moves by whole levels. The report allows part of a level more, and may fool more.")
     if not any(each.role in ("ordinary", "yours") for each in columns):
         notes.append(
             "There is no ordinary model to compare with. To train one, repeat this run's distill command with "

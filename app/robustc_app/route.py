@@ -1,8 +1,9 @@
-"""The one request that the page makes: its whole form in, a view out. When the browser hangs up, the work stops."""
+"""The page's requests: its whole form in, a view out. When the browser hangs up, the work stops."""
 
 import asyncio
+import json
 import secrets
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -10,7 +11,7 @@ from threading import Event
 from typing import Any
 
 from starlette.requests import Request
-from starlette.responses import HTMLResponse, Response
+from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route
 
 from robustc.errors import InputError
@@ -20,7 +21,7 @@ from robustc_app.service import Demo
 from robustc_app.settings import read_settings
 
 PATH = "/robustc/view"
-_NUMBERS = ("budget", "steps", "seed", "patch_percent", "severity")
+_NUMBERS = ("budget", "steps", "seed", "patch_percent", "severity", "brightness", "tint")
 _LISTEN_SECONDS = 0.05
 
 
@@ -28,23 +29,36 @@ def view_route(demo: Demo, folder: Path, key: str) -> Route:
     """`key` is written into the page, which is behind any password."""
 
     async def answer(request: Request) -> Response:
-        form, abandoned = request.query_params, Event()
+        form = request.query_params
         if not secrets.compare_digest(form.get("key", "").encode(), key.encode()):
             return Response(status_code=403)
         if form.get("view") == views.REPORT:  # it needs no model, so it waits for no one
-            return HTMLResponse(views.report(demo))
-        work = asyncio.create_task(asyncio.to_thread(shown, demo, folder, form, abandoned))
+            return Response(_line(views.Frame(views.report(demo))))
+        if "thumbnail" not in form:
+            return StreamingResponse(lines(request), media_type="application/x-ndjson")
+        try:  # a browser cannot draw every photo that we can read, such as a HEIC one
+            pixels = await asyncio.to_thread(demo.read, form["thumbnail"], folder)
+        except InputError as error:
+            return Response(str(error), 422, media_type="text/plain")
+        return Response(views.thumbnail(pixels), media_type="text/plain")
+
+    async def lines(request: Request) -> AsyncIterator[str]:
+        frames = shown(demo, folder, request.query_params, abandoned := Event())
         try:
-            while not work.done() and not await request.is_disconnected():
-                await asyncio.wait([work], timeout=_LISTEN_SECONDS)
+            while True:
+                work = asyncio.create_task(asyncio.to_thread(next, frames, None))
+                while not work.done() and not await request.is_disconnected():
+                    await asyncio.wait([work], timeout=_LISTEN_SECONDS)
+                if not work.done() or (frame := work.result()) is None:
+                    return
+                yield _line(frame)
         finally:
             abandoned.set()
-        return HTMLResponse(await work)
 
     return Route(PATH, answer)
 
 
-def shown(demo: Demo, folder: Path, form: Mapping[str, str], abandoned: Event) -> str:
+def shown(demo: Demo, folder: Path, form: Mapping[str, str], abandoned: Event) -> Iterator[views.Frame]:
     """A control that the chosen attack has no use for is absent from the form."""
     usual = demo.usual_settings()
     values: dict[str, Any] = {name: getattr(usual, name) for name in ("attack", "norm", "corruption", *_NUMBERS)}
@@ -56,11 +70,15 @@ def shown(demo: Demo, folder: Path, form: Mapping[str, str], abandoned: Event) -
         settings = replace(read_settings(demo.manifest, **values), abandoned=abandoned)
         if settings.budget % 1:
             raise InputError("A pixel moves by whole levels, so the budget must be a whole number.")
-        return views.of_image(demo, form.get("view", views.SIDE_BY_SIDE), pixels, settings)
+        yield from views.frames(demo, form.get("view", views.SIDE_BY_SIDE), pixels, settings)
     except InputError as error:
-        return views.hint(str(error))
+        yield views.Frame(views.hint(str(error)))
     except AbandonedError:
-        return ""
+        return
+
+
+def _line(frame: views.Frame) -> str:
+    return json.dumps(frame._asdict()) + "\n"
 
 
 def _number(text: str) -> Any:

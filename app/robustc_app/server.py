@@ -49,11 +49,12 @@ def serve(
         from robustc_app.ui import build_page
 
         demo = Demo(path, compare, device, stated)
-        if max(size.macs for model in demo.models if (size := model.network.size)) < _MACS_WORTH_SHARING:
+        if max(model.macs for model in demo.models) < _MACS_WORTH_SHARING:
             torch.set_num_threads(1)
         page = build_page(demo, folder, key := secrets.token_urlsafe())
         os.environ["no_proxy"] = "*"  # Gradio calls itself as it starts, and nothing is downloaded from here on
         address = f"[{host}]" if ":" in host else host
+        script = "".join(Path(__file__).with_name(name).read_text("utf-8") for name in ("page.js", "photos.js"))
         page.launch(
             server_name=address,
             server_port=port,
@@ -61,7 +62,7 @@ def serve(
             auth_message="Any user name will do.",
             theme=gr.themes.Base(font=["system-ui", "sans-serif"], font_mono=["ui-monospace", "monospace"]),
             css_paths=Path(__file__).with_name("page.css"),
-            head=f"<script>{Path(__file__).with_name('page.js').read_text('utf-8')}</script>",
+            head=f"<script>(() => {{{script}}})();</script>",
             app_kwargs={"routes": [view_route(demo, folder, key)]},
             max_file_size=_MOST_UPLOAD,
             state_session_capacity=200,

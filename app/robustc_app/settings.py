@@ -5,8 +5,12 @@ from dataclasses import dataclass, field, replace
 from threading import Event
 from typing import Any
 
+import numpy as np
+import torch
+
 from robustc.attacks.catalog import named_attack
 from robustc.attacks.corruptions import CORRUPTIONS, SEVERITIES
+from robustc.attacks.light import COOL, WARM, tinted
 from robustc.attacks.patch import Patch
 from robustc.attacks.threat import Threat, threat_for
 from robustc.errors import InputError, some_of
@@ -15,10 +19,13 @@ from robustc.norms import norm_of
 from robustc.recipe.schema import norm_name
 from robustc.recipe.values import canonical
 
-PATCH, CORRUPTION = "Patch", "Corruption"
-ATTACKS = {"FGSM": "fgsm", "PGD": "pgd", "APGD": "apgd-ce", "Square": "square", PATCH: "patch", CORRUPTION: ""}
+STRONG, PATCH, CORRUPTION = "Strong", "Patch", "Corruption"
+ATTACKS = {STRONG: "pgd", "FGSM": "fgsm", "PGD": "pgd", "APGD": "apgd-ce", "Square": "square", PATCH: "patch"}
+ATTACKS |= {CORRUPTION: ""}
 MOST_STEPS = dict.fromkeys(ATTACKS, 200) | {"Square": 2000}
-USUAL_STEPS = {"FGSM": 1, "PGD": 20, "APGD": 50, "Square": 500, PATCH: 20, CORRUPTION: 1}
+USUAL_STEPS = {STRONG: 20, "FGSM": 1, "PGD": 20, "APGD": 50, "Square": 500, PATCH: 60, CORRUPTION: 1}
+MOST_BRIGHTNESS, MOST_TINT = 200, 100
+_FEWEST_STEPS = {"PGD": 20, "APGD": 20, PATCH: USUAL_STEPS[PATCH]}  # that any report uses
 MOST_PATCH_PERCENT, MOST_SEED = 50, 2**32 - 1
 
 
@@ -34,6 +41,8 @@ class Settings:
     patch_percent: int = 5
     corruption: str = "gaussian_noise"
     severity: int = 3
+    brightness: int = 100  # percent of the photo's own light
+    tint: int = 0  # 100 is the report's warm cast, and -100 its cool one
     abandoned: Event = field(default_factory=Event, compare=False)  # set once no one waits for the result
 
     @property
@@ -49,6 +58,34 @@ class Settings:
     def dial(self) -> str:
         """The field that says how hard this attack may push."""
         return {PATCH: "patch_percent", CORRUPTION: "severity"}.get(self.attack, "budget")
+
+    @property
+    def weak(self) -> str | None:
+        """Why holding against this attack says little, if it does."""
+        if self.steps < _FEWEST_STEPS.get(self.attack, 0):
+            return f"{self.attack} with under {_FEWEST_STEPS[self.attack]} steps is a weak attack: it stops too soon."
+        return {
+            "FGSM": "FGSM is a weak attack: it takes only one step.",
+            "Square": "Square is a weak attack: it only tries random changes.",
+            CORRUPTION: "A corruption is a weak test: it is a fault of a camera, and no attacker aims it at the model.",
+        }.get(self.attack)
+
+    @property
+    def caveat(self) -> str | None:
+        """What a visitor must know before trusting a model that holds."""
+        if self.attack == STRONG:
+            return None
+        if self.attack == PATCH:
+            other = "The student was trained against small changes to every pixel, and not against patches."
+            return f"{self.weak or ''} {other}".strip()
+        why = self.weak or f"{self.attack} alone is weaker than a report's attacks."
+        return f"{why} A model that holds here may fall to the {STRONG} attack."
+
+    def lit(self, pixels: np.ndarray) -> np.ndarray:
+        """The photo in the chosen light, as a camera would store it."""
+        x = torch.tensor(pixels).permute(2, 0, 1)[None] * (self.brightness / 100)
+        x = tinted(x, WARM if self.tint > 0 else COOL, abs(self.tint) / MOST_TINT)
+        return x.clamp(0, 255).round().byte()[0].permute(1, 2, 0).contiguous().numpy()
 
     def at(self, strength: int) -> "Settings":
         changed: dict[str, Any] = {self.dial: strength}
@@ -100,6 +137,8 @@ def read_settings(
     patch_percent: Any = Settings.patch_percent,
     corruption: Any = Settings.corruption,
     severity: Any = Settings.severity,
+    brightness: Any = Settings.brightness,
+    tint: Any = Settings.tint,
 ) -> Settings:
     try:
         attack, norm, corruption = canonical(attack, ATTACKS), norm_name(norm), canonical(corruption, CORRUPTIONS)
@@ -118,6 +157,8 @@ def read_settings(
         int(_number("The patch's share of the area", patch_percent, 0, MOST_PATCH_PERCENT)),
         corruption,
         int(_number("The severity", severity, 0, max(SEVERITIES))),
+        int(_number("The brightness", brightness, 1, MOST_BRIGHTNESS)),
+        int(_number("The tint", tint, -MOST_TINT, MOST_TINT)),
     )
     if settings.target is not None and settings.target == settings.label:
         raise InputError("The target is the true class, so reaching it fools no one. Choose another target.")

@@ -1,7 +1,8 @@
 """The page's layout, and the API.
 
 The controls are one plain form, which `page.js` sends whole after every change. Gradio's own would each take a trip to
-the server to set another, and such trips can overtake one another.
+the server to set another, and such trips can overtake one another. Its image box would drop the photo whenever the
+visitor chose another way to give one, so `photos.js` does that too.
 """
 
 import html
@@ -18,7 +19,6 @@ from robustc_app.settings import CORRUPTION, PATCH, Settings, read_settings, tra
 
 _MOST_WAITING = 64
 _UPLOAD_SECONDS = 3600
-_TELL_THE_FORM = "(detail) => { document.dispatchEvent(new CustomEvent('own-image', {detail})); }"
 
 
 def build_page(demo: Demo, folder: Path, key: str = "") -> gr.Blocks:
@@ -31,10 +31,8 @@ def build_page(demo: Demo, folder: Path, key: str = "") -> gr.Blocks:
         with gr.Row():
             with gr.Column(scale=3, min_width=300):
                 gr.HTML(views.stage(demo, example), elem_classes="rc", js_on_load=None)
-                own = gr.Image(label="Your own image", type="filepath", height=190, buttons=[], elem_id="image")
             with gr.Column(scale=1, min_width=300):
                 gr.HTML(views.controls(demo, example, key), elem_classes="rc", js_on_load=None)
-        own.change(None, own, js=_TELL_THE_FORM)
         _add_api(demo, folder)
     return page.queue(max_size=_MOST_WAITING, api_open=False)
 

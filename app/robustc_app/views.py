@@ -1,8 +1,10 @@
 """Each part of the page as HTML. Pictures are inline, so a result leaves no file behind."""
 
 import io
+import time
+from collections.abc import Iterator
 from itertools import cycle
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 import numpy as np
@@ -13,11 +15,23 @@ from robustc.console import percent
 from robustc.data.images import from_array
 from robustc.norms import NORMS
 from robustc.report import plots
+from robustc.report.findings import level_of
 from robustc.report.headline import headline_of, why_unfair
 from robustc.report.page import data_uri
 from robustc.suites import CORRUPTION_TITLES
+from robustc_app.curves import Curve, budget_curves, share_done
+from robustc_app.files import exported
 from robustc_app.service import Demo
-from robustc_app.settings import MOST_PATCH_PERCENT, MOST_STEPS, USUAL_STEPS, Settings, most_budget, usual_budget
+from robustc_app.settings import (
+    MOST_BRIGHTNESS,
+    MOST_PATCH_PERCENT,
+    MOST_STEPS,
+    MOST_TINT,
+    USUAL_STEPS,
+    Settings,
+    most_budget,
+    usual_budget,
+)
 
 SIDE_BY_SIDE, BUDGET, SALIENCY, FILES, REPORT = VIEWS = (
     "Side by side",
@@ -28,13 +42,23 @@ SIDE_BY_SIDE, BUDGET, SALIENCY, FILES, REPORT = VIEWS = (
 )
 _AXES = {"budget": "Budget (/255)", "patch_percent": "Patch (% of the area)", "severity": "Severity"}
 _THUMBNAIL, _SLIDER_BUDGETS = 96, 4
+_SECONDS_A_FRAME = 0.5
 
 _templates = jinja2.Environment(
     loader=jinja2.PackageLoader("robustc_app", "."), autoescape=True, trim_blocks=True, lstrip_blocks=True
 )
 _templates.globals |= {"norms": NORMS, "corruptions": CORRUPTION_TITLES, "most_patch": MOST_PATCH_PERCENT}
 _templates.globals |= {"usual_steps": USUAL_STEPS, "most_steps": MOST_STEPS}
+_templates.globals |= {"most_brightness": MOST_BRIGHTNESS, "most_tint": MOST_TINT}
 _templates.filters["accuracy"] = percent
+
+
+class Frame(NamedTuple):
+    """One state of a view. A slow view has several, and all but its last say what is being done."""
+
+    html: str
+    doing: str = ""
+    done: float = 1  # the share of the work
 
 
 def _render(macro: str, *arguments: Any, file: str = "views.html") -> str:
@@ -49,7 +73,7 @@ def heading(demo: Demo) -> str:
     measured = headline_of(demo.run, demo.manifest.weights_sha256)
     if measured and why_unfair(measured, None, demo.manifest):
         measured = None
-    return _render("heading", demo.run.path.name, measured)
+    return _render("heading", demo.run.path.name, measured, measured and level_of(measured))
 
 
 def stage(demo: Demo, example: int | None) -> str:
@@ -58,7 +82,7 @@ def stage(demo: Demo, example: int | None) -> str:
     if example is not None:
         first = of_image(demo, SIDE_BY_SIDE, gallery.images[example], demo.usual_settings(int(gallery.labels[example])))
     pairs = zip(gallery.labels.tolist(), gallery.images, strict=True)
-    thumbnails = [(label, demo.manifest.classes[label], _thumbnail(pixels)) for label, pixels in pairs]
+    thumbnails = [(label, demo.manifest.classes[label], thumbnail(pixels)) for label, pixels in pairs]
     return _render("stage", VIEWS, Markup(first), thumbnails, example, file="controls.html")
 
 
@@ -78,43 +102,59 @@ def report(demo: Demo) -> str:
 
 
 def of_image(demo: Demo, view: str, pixels: np.ndarray, settings: Settings) -> str:
+    """The view once it is finished."""
+    return [*frames(demo, view, pixels, settings)][-1].html
+
+
+def frames(demo: Demo, view: str, pixels: np.ndarray, settings: Settings) -> Iterator[Frame]:
     target = None if settings.target is None else demo.manifest.classes[settings.target]
+    blank, pixels = (pixels == pixels[0, 0]).all(), settings.lit(pixels)
+
+    def framed(macro: str, *arguments: Any) -> str:
+        body, notes = Markup(_render(macro, *arguments, settings)), demo.notes if view == SIDE_BY_SIDE else []
+        return _render("framed", body, settings, target, view == BUDGET, blank, notes)
+
     if view == BUDGET:
-        rows = demo.budget_curves(pixels, settings)
-        body = _render("budget", rows, _plot(demo, rows, settings), settings)
-    elif view == SALIENCY:
-        body = _render("saliency", demo.saliency(pixels, settings))
+        drawn_at, last = 0.0, None
+        for curves, trying in budget_curves(demo, pixels, settings):
+            if trying is not last or not trying or time.monotonic() - drawn_at > _SECONDS_A_FRAME:
+                doing = f"Searching: {trying.model.title}." if trying else ""
+                yield Frame(framed("budget", curves, _plot(demo, curves, settings)), doing, share_done(curves))
+                drawn_at, last = time.monotonic(), trying
     elif view == FILES:
-        if not (rows := demo.exported(pixels, settings)):
-            return hint("Nothing is exported yet. Run: robustc export --precision fp32,int8")
-        body = _render("files", rows)
+        rows = exported(demo, pixels, settings)
+        yield Frame(framed("files", rows) if rows else hint("Nothing is exported yet. Run: robustc export"))
     else:
-        body = _render("side_by_side", demo.attack(pixels, settings))
-    blank = (pixels == pixels[0, 0]).all()
-    notes = demo.notes if view == SIDE_BY_SIDE else []
-    return _render("framed", Markup(body), settings, target, view == BUDGET, blank, notes)
+        macro, work = ("saliency", demo.saliency) if view == SALIENCY else ("side_by_side", demo.card)
+        cards: list[Any] = [(model, None) for model in demo.models]
+        began, original = time.monotonic(), demo.original(pixels)
+        for count, (place, model) in enumerate(sorted(enumerate(demo.models), key=lambda pair: pair[1].macs)):
+            if time.monotonic() - began > _SECONDS_A_FRAME:  # a slow teacher does not hold up its student's card
+                yield Frame(framed(macro, cards, original), f"Attacking: {model.title}.", count / len(cards))
+            cards[place] = model, work(model, pixels, settings)
+        yield Frame(framed(macro, cards, original))
 
 
-def _thumbnail(pixels: np.ndarray) -> str:
+def thumbnail(pixels: np.ndarray) -> str:
     image, file = from_array(pixels), io.BytesIO()
     image.thumbnail((_THUMBNAIL, _THUMBNAIL))
     image.save(file, "PNG")
     return data_uri(file.getvalue(), "image/png")
 
 
-def _plot(demo: Demo, curves: list[dict[str, Any]], settings: Settings) -> str | None:
-    if not (curves := [curve for curve in curves if curve["points"]]):
+def _plot(demo: Demo, curves: list[Curve], settings: Settings) -> str | None:
+    if not (curves := [curve for curve in curves if curve.confidences]):
         return None
-    watched = "right class" if settings.target is None else "target"
+    watched = "target" if settings.target is not None else "first answer" if settings.label is None else "true class"
     axes, lines = plots.blank_axes(_AXES[settings.dial], f"Confidence in the {watched} (%)", (5.2, 3.1)), []
     # Each is thinner than the last and dashed differently, so that lines which coincide all show.
     for place, (curve, style) in enumerate(zip(curves, cycle(["o-", "s--", "^:", "D-."]))):
-        strengths, confidences = zip(*curve["points"], strict=True)
-        width, colour = 1.3 + 0.9 * min(len(curves) - 1 - place, 3), f"C{demo.models.index(curve['model'])}"
+        strengths, confidences = zip(*sorted(curve.confidences.items()), strict=True)
+        width, colour = 1.3 + 0.9 * min(len(curves) - 1 - place, 3), f"C{demo.models.index(curve.model)}"
         lines += axes.plot(
             strengths, 100 * np.array(confidences), style, c=colour, lw=width, ms=2.4 * width, clip_on=False
         )
-    names = [curve["model"].title for curve in curves]
+    names = [curve.model.title for curve in curves]
     if settings.dial == "budget" and settings.norm == demo.manifest.threat.norm:
         lines.append(axes.axvline(usual_budget(demo.manifest, settings.norm), color=plots.MUTED, lw=1))
         names.append("Trained budget")

@@ -10,6 +10,7 @@ import torch
 from matplotlib import colormaps
 from PIL import Image
 from torch import Tensor
+from torch.nn.functional import avg_pool2d
 
 from robustc.attacks.catalog import Attack
 from robustc.attacks.corruptions import CORRUPTIONS, corrupted
@@ -29,6 +30,7 @@ from robustc.suites import SHOWN_SEVERITY
 
 _PER_VERDICT, _SALIENCY_IMAGES = 4, 6
 _SMOOTHGRAD_SAMPLES, _SMOOTHGRAD_NOISE = 24, 0.1
+_PIXELS_TO_A_BLUR, _HEAT_SHARE = 64, 0.6
 
 
 def _png(pixels: np.ndarray) -> str:
@@ -116,7 +118,7 @@ def _within_the_budget(evaluation: Evaluation, teacher: Model | None) -> dict[st
         {
             "label": model.classes[label],
             "image": picture(image),
-            "maps": {name: heat_map(smoothgrad(model, image, label)) for name, model in models.items()},
+            "maps": {name: heat_map(smoothgrad(model, image, label), image) for name, model in models.items()},
         }
         for image, label in zip(x_adv[:_SALIENCY_IMAGES], truth.tolist(), strict=False)
     ]
@@ -151,6 +153,13 @@ def smoothgrad(model: Model, image: Tensor, label: int) -> Tensor:
     return torch.cat(gradients).mean(0).abs().sum(0)
 
 
-def heat_map(saliency: Tensor) -> str:
-    values = saliency.nan_to_num(0).cpu().numpy()
-    return _png(colormaps["inferno"](values / (np.quantile(values, 0.99) + 1e-20), bytes=True)[..., :3])
+def heat_map(saliency: Tensor, image: Tensor) -> str:
+    """Laid over the image in grey. On a photo, single pixels' values are speckle, so they are pooled first."""
+    reach = max(saliency.shape) // _PIXELS_TO_A_BLUR
+    pooled = saliency.nan_to_num(0)[None]
+    for _ in range(2):
+        pooled = avg_pool2d(pooled, 2 * reach + 1, 1, reach, count_include_pad=False)
+    values = (pooled[0] - pooled.min()).cpu().numpy()
+    heat = colormaps["inferno"](values / (np.quantile(values, 0.99) + 1e-20))[..., :3]
+    grey = image.mean(0)[..., None].cpu().numpy()
+    return _png((255 * (_HEAT_SHARE * heat + (1 - _HEAT_SHARE) * grey)).astype(np.uint8))

@@ -3,17 +3,27 @@
 import os
 import random
 import re
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
 
+import pillow_heif
 import pytest
 from PIL import Image, ImageDraw
 from playwright.sync_api import expect
 
 import robustc
-from browser import PHONE, chromium
+from browser import DESKTOP, PHONE, chromium
+from helpers import scene
 from robustc_app import views
 from robustc_app.settings import read_settings
 
 pytestmark = pytest.mark.slow
+COPY_AN_IMAGE = """async () => {
+    const canvas = new OffscreenCanvas(32, 32);
+    canvas.getContext("2d").fillRect(0, 0, 32, 32);
+    await navigator.clipboard.write([new ClipboardItem({"image/png": await canvas.convertToBlob()})]);
+}"""
 
 
 class Visit:
@@ -31,8 +41,17 @@ class Visit:
         self.page.get_by_label(title).select_option(label=name)
 
     def upload(self, file):
-        self.page.locator("#image input[type=file]").set_input_files(file)
-        expect(self.page.locator("#own")).to_have_attribute("aria-pressed", "true")
+        with self.page.expect_file_chooser() as chooser:
+            self.page.get_by_role("button", name="Upload").press("Enter")
+        with self.adding_a_photo():
+            chooser.value.set_files(file)
+
+    @contextmanager
+    def adding_a_photo(self):
+        count = self.thumbnails.count()
+        yield
+        expect(self.thumbnails).to_have_count(count + 1)
+        expect(self.thumbnails.first).to_have_attribute("aria-pressed", "true")
 
     def settled(self):
         expect(self.result).to_have_attribute("aria-busy", "false")
@@ -87,15 +106,109 @@ def test_a_first_visit_an_upload_and_a_download(visit, demo_run):
     assert "No true class is given" in visit.settled() and page.locator("[aria-pressed=true]").count() == 1
     assert visit.student.locator(".rc-bar").first.inner_text() == shown
 
-    page.locator("#image").get_by_label("Remove Image").click()
-    expect(visit.result).to_contain_text("Pick an image")
     ImageDraw.Draw(shape := Image.new("RGBA", (64, 64))).ellipse((8, 8, 56, 56), "white")
     shape.save("shape.png")
     visit.upload("shape.png")
     assert "one plain colour" in visit.settled()
 
 
+def test_a_photo_of_ones_own_shows_stays_and_is_neither_right_nor_wrong(visit):
+    page = visit.page
+    visit.choose("FGSM")
+    pillow_heif.from_pillow(scene(0)).save("photo.heic")
+    visit.upload("photo.heic")
+    page.wait_for_function("document.querySelector('[alt=Yours]').naturalWidth === 28")
+    for view in ("Budget", "Saliency", "Exported files", "Side by side"):
+        visit.choose(view)
+        assert not re.search(r"Right class|[Ff]ool(s|ed)|Held|Wrong", shown := visit.settled())
+        assert not page.locator(".rc-right, .rc-other, .rc-held, .rc-fooled").count()
+    assert "its answer" in shown
+
+    Path("notes.png").write_text("not a picture")
+    page.locator("#image [type=file]").set_input_files("notes.png")
+    expect(page.locator("#photo-problem")).to_contain_text("not an image")
+    page.context.grant_permissions(["clipboard-read", "clipboard-write", "camera"])
+    page.evaluate("navigator.clipboard.writeText('words')")
+    page.get_by_role("button", name="Paste").click()
+    expect(page.locator("#photo-problem")).to_contain_text("clipboard")
+    with page.expect_file_chooser():
+        page.get_by_role("button", name="Upload").click()
+    page.get_by_role("button", name="Camera").click()
+    page.get_by_role("button", name="Cancel").click()
+    assert visit.settled() == shown and page.locator("[aria-pressed=true] [alt=Yours]").count() == 1
+
+    page.evaluate(COPY_AN_IMAGE)
+    for paste in (page.get_by_role("button", name="Paste").click, lambda: page.keyboard.press("Control+v")):
+        with visit.adding_a_photo():
+            paste()
+        assert "one plain colour" in visit.settled()
+    page.get_by_role("button", name="Camera").click()
+    page.wait_for_function("document.querySelector('video').currentTime > 0")
+    with visit.adding_a_photo():
+        page.keyboard.press("Enter")
+    assert "one plain colour" not in visit.settled()
+
+
+def test_not_sure_is_shown_and_never_hides_that_the_model_was_fooled(visit, demo):
+    visit.choose("PGD")
+    row, settings = int(visit.page.input_value("[name=image]")), replace(demo.usual_settings(), attack="PGD")
+    pixels, threshold = demo.gallery.images[row], demo.manifest.abstention.threshold
+    outcomes = ((budget, demo.outcome(demo.student, pixels, settings.at(budget))) for budget in range(30, 120, 5))
+    budget = next(at for at, it in outcomes if it.after.argmax() != it.label and it.after.max() < threshold)
+    visit.budget.fill(str(budget))
+    visit.settled()
+    for words in ("✕ Fooled", "Not sure", "it was still fooled", "Before (sure)", "After (not sure)"):
+        assert words in visit.student.inner_text()
+    assert "sure" not in visit.page.inner_text("[data-role=teacher]")
+
+
+def test_the_photo_can_be_dimmed_and_tinted(visit, demo):
+    visit.choose("FGSM")
+    pixels = demo.gallery.images[int(visit.page.input_value("[name=image]"))]
+    visit.page.get_by_label("Brightness (%)").fill("50")
+    visit.settled()
+    shown = visit.student.get_by_alt_text("In this light").get_attribute("src")
+    assert shown == demo.original((pixels / 2).round().astype("uint8"))
+    visit.page.locator("#tint [type=range]").press("Home")
+    assert "brightness 50%, cool tint 100" in visit.settled()
+    visit.page.get_by_label("Brightness (%)").fill("0")
+    assert "from 1 to 200" in visit.settled()
+
+
+def test_the_budget_search_shows_what_it_has_and_can_be_stopped(visit):
+    page = visit.page
+    visit.choose("Square")
+    visit.steps.fill("2000")
+    visit.choose("Budget")
+    expect(page.locator("#status")).to_contain_text("Searching")
+    assert page.locator(".rc-plot").is_visible() and 0 < page.evaluate("document.querySelector('progress').value") < 1
+    page.get_by_role("button", name="Stop").press("Enter")
+    assert "Not tried yet" in visit.settled() and "unfinished" in page.inner_text("#status")
+    assert page.locator("#view :focus").count() == 1 and page.locator("#stop").is_hidden()
+
+
+def test_picking_an_image_by_tap_or_by_key_never_moves_the_page(visit):
+    page = visit.page
+    visit.choose("FGSM")
+    for size, view in ((DESKTOP, "Side by side"), (PHONE, "Saliency")):
+        page.set_viewport_size(size)
+        visit.choose(view)
+        visit.settled()
+        if view == "Saliency":
+            assert visit.student.get_by_alt_text("After the attack").bounding_box()["width"] > 300
+        page.evaluate("scrollTo(0, 60)")
+        place = page.locator("#gallery").bounding_box()
+        for choose in (visit.thumbnails.nth(2).click, lambda: page.keyboard.press("ArrowRight")):
+            choose()
+            visit.settled()
+            assert page.locator("#gallery").bounding_box() == place
+        assert page.input_value("[name=image]") == "3"
+    page.keyboard.press("Tab")
+    assert page.locator("#view :focus").count() == 1
+
+
 def test_keys_and_typing_redraw_every_view_and_each_names_its_attack(visit):
+    visit.choose("PGD")
     for budget, view in enumerate(("Side by side", "Saliency", "Exported files"), 3):
         visit.choose(view)
         visit.budget.fill(str(budget))
@@ -121,6 +234,7 @@ def test_the_last_of_quick_choices_wins(visit, demo):
 
 def test_a_target_is_reached_or_not_and_cannot_be_the_true_class(visit, demo):
     true = demo.manifest.classes[int(visit.page.get_by_label("True class").input_value())]
+    visit.choose("PGD")
     visit.select("Target class", true)
     assert "The target is the true class" in visit.settled() and "Held" not in visit.settled()
     visit.select("Target class", "Coat" if true == "Bag" else "Bag")
@@ -138,7 +252,15 @@ def test_a_target_is_reached_or_not_and_cannot_be_the_true_class(visit, demo):
 
 
 def test_l2_reaches_fooled_and_weak_attacks_say_so(visit):
-    visit.choose("L2", "FGSM")
+    assert "weak" not in visit.settled() and "as in a report" in visit.settled()
+    visit.choose("PGD")
+    assert "weaker than a report's attacks" in visit.settled() and "✓ Held" in visit.student.inner_text()
+    visit.steps.fill("3")
+    assert "under 20 steps is a weak attack" in visit.settled()
+    assert "Held against a weak attack" in visit.student.inner_text()
+    visit.choose("Corruption")
+    assert "A corruption is a weak test" in visit.settled() and "✓" not in visit.settled()
+    visit.choose("FGSM", "L2")
     assert "FGSM is a weak attack" in visit.settled()
     visit.budget.fill("5000")
     assert "L2 budget 5000/255" in visit.settled() and visit.page.input_value("#budget [type=range]") == "5000"
@@ -168,26 +290,25 @@ def test_long_work_holds_up_no_other_tab_and_stops_when_abandoned(visit, context
     visit.choose("Square", "Budget")
     other.choose("Report")
     expect(other.page.frame_locator(".rc-report").locator("h1")).to_be_visible()
-    other.choose("Side by side")
+    other.choose("FGSM", "Side by side")
     assert "Held" in other.settled() and visit.result.get_attribute("aria-busy") == "true"
     other.page.close()
     visit.steps.fill("2000")
     for _ in range(os.cpu_count() + 5):  # more than the server has threads: if these ran on, the last would never start
         with visit.page.expect_request("**/robustc/view*"):
             visit.steps.press("Enter")
-    visit.choose("Side by side")
+    visit.choose("FGSM", "Side by side")
     assert "Held" in visit.settled()
 
 
-def test_on_a_phone_a_tap_brings_both_verdicts_into_view_and_no_table_is_cut(visit):
+def test_on_a_phone_attack_brings_both_verdicts_into_view_and_no_table_is_cut(visit):
     page = visit.page
     page.set_viewport_size(PHONE)
-    for control in (visit.thumbnails.nth(20), page.get_by_role("button", name="Attack", exact=True)):
-        control.click()
-        visit.settled()
-        expect(visit.ordinary).to_be_in_viewport(ratio=0.99)
-        expect(visit.student).to_be_in_viewport(ratio=0.99)
     visit.choose("FGSM")
+    page.get_by_role("button", name="Attack", exact=True).click()
+    visit.settled()
+    for card in (visit.ordinary, visit.student):
+        expect(card.locator(".rc-pictures")).to_be_in_viewport(ratio=0.99)
     for view in ("Budget", "Exported files"):
         visit.choose(view)
         visit.settled()
@@ -221,7 +342,7 @@ def test_after_any_burst_of_clicks_and_keys_the_page_equals_a_fresh_attack(visit
 
     moves = [
         lambda: visit.thumbnails.nth(draw.randrange(24)).click(),
-        lambda: visit.choose(draw.choice(["FGSM", "PGD", "APGD", "Square", "Patch", "Corruption"])),
+        lambda: visit.choose(draw.choice(["Strong", "FGSM", "PGD", "APGD", "Square", "Patch", "Corruption"])),
         lambda: visit.choose(draw.choice(["Side by side", "Saliency", "Budget", "Report"])),
         lambda: if_shown(f"[name=norm][value={draw.choice(['l2', 'linf'])}]", lambda radio: radio.check()),
         lambda: if_shown("#budget [type=range]", lambda slider: slider.press(draw.choice(["End", "ArrowLeft"]))),

@@ -4,6 +4,7 @@ import json
 import shutil
 import socket
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,10 +12,17 @@ import torch
 from PIL import Image
 
 import robustc
-from helpers import refused
+from helpers import model_of, refused, scene
 from robustc import InputError
+from robustc.attacks.light import in_light
+from robustc.data.listing import Split
+from robustc.evaluation.request import read_request
+from robustc.evaluation.suite import run_suite
+from robustc.manifest import ThreatRecord
 from robustc_app import views
-from robustc_app.attack import AbandonedError
+from robustc_app.attack import AbandonedError, attack_image
+from robustc_app.curves import budget_curves
+from robustc_app.files import exported
 from robustc_app.service import Demo
 from robustc_app.settings import Settings, read_settings
 
@@ -27,7 +35,7 @@ def pixels_of(uri):
 
 def rounds(demo, images):
     for pixels, label in zip(images.images, images.labels.tolist(), strict=True):
-        yield demo.attack(pixels, demo.usual_settings(label))
+        yield demo.attack(pixels, replace(demo.usual_settings(label), attack="PGD"))
 
 
 def test_the_ordinary_model_is_fooled_and_the_student_holds_on_many_more_images(demo):
@@ -46,7 +54,7 @@ def test_the_heading_gives_the_measured_figures_if_there_are_any(demo, tmp_path)
     assert "%" not in views.heading(unmeasured) and "no report yet" in views.report(unmeasured)
 
 
-@pytest.mark.parametrize("attack", ["FGSM", "PGD", "APGD", "Square"])
+@pytest.mark.parametrize("attack", ["Strong", "FGSM", "PGD", "APGD", "Square"])
 @pytest.mark.parametrize(("norm", "budget"), [("linf", 25.5), ("l2", 400), ("linf", 0)])
 def test_the_picture_is_inside_the_budget_and_the_label_shown_is_its_own(demo, demo_run, attack, norm, budget):
     pixels = demo.gallery.images[demo.worked_example()]
@@ -62,7 +70,7 @@ def test_the_picture_is_inside_the_budget_and_the_label_shown_is_its_own(demo, d
     assert budget == 0 or result["after"] != result["before"]
 
 
-@pytest.mark.parametrize(("attack", "steps"), [("PGD", 40), ("APGD", 40), ("Square", 400)])
+@pytest.mark.parametrize(("attack", "steps"), [("Strong", 1), ("PGD", 40), ("APGD", 40), ("Square", 400)])
 def test_a_large_budget_reaches_the_target(demo, attack, steps):
     result = demo.attack(demo.gallery.images[0], Settings(attack, "linf", 200, steps, 8, 0, None))
     assert {model["after"][0]["label"] for model in result["models"]} == {"Bag"}
@@ -78,7 +86,7 @@ def test_a_patch_stays_within_its_square_and_a_corruption_is_the_same_for_every_
 
 
 def test_abandoned_work_stops_within_a_step(demo, monkeypatch):
-    settings, calls, victim = replace(demo.usual_settings(), steps=200), [], demo.models[0].network
+    settings, calls, victim = replace(demo.usual_settings(), attack="PGD", steps=200), [], demo.models[0].network
 
     def gradients(x, real=victim.gradients):
         calls.append(settings.abandoned.set())
@@ -86,16 +94,76 @@ def test_abandoned_work_stops_within_a_step(demo, monkeypatch):
 
     monkeypatch.setitem(vars(victim), "gradients", gradients)
     with pytest.raises(AbandonedError):
-        demo.budget_curves(demo.gallery.images[0], settings)
+        list(budget_curves(demo, demo.gallery.images[0], settings))
     assert len(calls) == 1
 
 
-def test_the_smallest_budget_flips_the_model_and_one_less_does_not(demo):
-    pixels = demo.gallery.images[demo.worked_example()]
-    ordinary, student, _ = demo.budget_curves(pixels, Settings("PGD", "linf", 1, 5, None, 0, None))
-    assert 0 < ordinary["flips_at"] < (student["flips_at"] or 255)
-    for budget, verdict in ((ordinary["flips_at"], "fooled"), (ordinary["flips_at"] - 1, "held")):
-        assert demo.attack(pixels, Settings("PGD", "linf", budget, 5, None, 0, None))["models"][0]["verdict"] == verdict
+@pytest.mark.parametrize("attack", ["PGD", "Strong"])
+def test_the_smallest_budget_flips_the_model_and_one_less_does_not(demo, attack):
+    pixels, settings = demo.gallery.images[demo.worked_example()], Settings(attack, "linf", 1, 5, None, 0, None)
+    *_, ((ordinary, student, _), _) = budget_curves(demo, pixels, settings)
+    assert 0 < ordinary.flips_at < student.flips_at
+    for curve in (ordinary, student):
+        verdicts = [demo.card(curve.model, pixels, settings.at(curve.flips_at - less))["verdict"] for less in (0, 1)]
+        assert verdicts == ["fooled", "held"]
+
+
+def test_the_default_attack_fools_what_a_reports_attacks_do_and_pgd_alone_misses():
+    """The likeliest wrong class is out of reach. Another starts far behind, and is within it."""
+    x, ways = torch.full((1, 1, 4, 4), 128 / 255), torch.tensor([[0.0], [-0.1], [-0.1], [3.0]])
+
+    def logits(pixels):
+        moved = (pixels - x).flatten(1).mean(1, keepdim=True) * 255
+        return moved @ ways.T + torch.tensor([0, -1, -2, -20])
+
+    model, images = model_of(logits, 4), Split(np.full((1, 4, 4, 1), 128, np.uint8), np.zeros(1, int))
+    for levels, robust in ((6, True), (8, False)):
+        request = read_request(ThreatRecord(norm="linf", eps=levels / 255), "standard")
+        assert run_suite(model, images, request).robust.item() == robust
+        for attack, holds in (("Strong", robust), ("PGD", True)):
+            attacked = attack_image(model, x, 0, Settings(attack, "linf", levels, 20, None, 0, 0))
+            assert (logits(attacked).argmax().item() == 0) == holds
+
+
+def test_light_is_changed_as_the_report_changes_it():
+    pixels, usual = np.asarray(scene(0)), Settings("PGD", "linf", 1, 1, None, 0, None)
+    x = torch.tensor(pixels).permute(2, 0, 1)[None] / 255
+    assert (usual.lit(pixels) == pixels).all()
+    for name, keys in {
+        "quarter": {"brightness": 25},
+        "double": {"brightness": 200},
+        "warm": {"tint": 100},
+        "cool": {"tint": -100},
+    }.items():
+        expected = 255 * in_light(x, name)[0].permute(1, 2, 0).numpy()
+        np.testing.assert_allclose(replace(usual, **keys).lit(pixels), expected, atol=1.001)
+
+
+@pytest.mark.parametrize(
+    ("precision", "weights", "shift", "words"),
+    [
+        ("int8", None, 0.2, "8-bit numbers, which tips a close call"),
+        ("fp32", None, 5, "may be damaged"),
+        ("fp32", "older", 5, "exported from other weights"),
+    ],
+)
+def test_a_file_that_disagrees_with_the_student_is_explained(demo, monkeypatch, precision, weights, shift, words):
+    pixels, settings = demo.gallery.images[0], demo.usual_settings(0)
+    before, after = torch.eye(10)[0] * 5, torch.eye(10)[1] * shift
+    about = demo.runtime(demo.run.weights_file).description
+    about = replace(
+        about, precision=precision, metadata=about.metadata | ({"weights_sha256": weights} if weights else {})
+    )
+
+    def runtime(file):
+        answers = torch.stack([before, after if file == demo.run.weights_file else before]).numpy()
+        return SimpleNamespace(logits=lambda _: answers, description=about, name="runtime")
+
+    outcome = demo.outcome(demo.student, pixels, settings.at(0))._replace(attacked=True, before=before, after=after)
+    monkeypatch.setattr(demo, "outcome", lambda *_: outcome)
+    monkeypatch.setattr(demo, "runtime", runtime)
+    page = views.of_image(demo, views.FILES, pixels, settings)
+    assert page.count("disagrees with the student") == page.count(words) == 2 and "Held" not in page
 
 
 def test_an_exported_file_answers_as_the_student_does_and_a_damaged_one_is_named(demo_run, tmp_path):
@@ -103,7 +171,7 @@ def test_an_exported_file_answers_as_the_student_does_and_a_damaged_one_is_named
     (run / "export/student.int8.onnx").write_bytes(b"cut")
     demo = Demo(run)
     (run / "export/student.fp32.engine").write_bytes(b"engine")
-    student, damaged, *files, engine = demo.exported(demo.gallery.images[0], demo.usual_settings())
+    student, damaged, *files, engine = exported(demo, demo.gallery.images[0], demo.usual_settings())
     for file, runtime in zip(files, ("onnxruntime", "litert"), strict=True):
         assert file["after"][0] == pytest.approx(student["after"][0], abs=2e-4) and runtime in file["runtime"]
     assert engine["problem"].startswith("student.fp32.engine.json is missing")
