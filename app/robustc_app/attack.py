@@ -97,11 +97,12 @@ def _as_in_a_report(attempt: _Attempt, model: Model, x: Tensor, settings: Settin
         return
     with torch.no_grad():
         first, second = model.logits(x).topk(2).values.T.cpu().numpy()
-    for rank in range(named_attack(SCREEN).rounds_for(len(model.classes))):
-        if worth_finishing(attempt.run(SCREEN, rank).margins_left.cpu().numpy(), first - second).item():
-            attempt.run(FINISH, rank)
+    screens = [attempt.run(SCREEN, rank) for rank in range(named_attack(SCREEN).rounds_for(len(model.classes)))]
     if worth_finishing(np.array(-attempt.harm), first - second).item():
         attempt.run("apgd-ce")
+    for rank, screen in enumerate(screens):
+        if worth_finishing(screen.margins_left.cpu().numpy(), first - second).item():
+            attempt.run(FINISH, rank)
 
 
 def _rest(logits: Tensor, left_out: int) -> Tensor:

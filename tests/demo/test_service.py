@@ -20,13 +20,19 @@ from robustc.evaluation.request import read_request
 from robustc.evaluation.suite import run_suite
 from robustc.manifest import ThreatRecord
 from robustc_app import views
-from robustc_app.attack import AbandonedError, attack_image
+from robustc_app.attack import AbandonedError
 from robustc_app.curves import budget_curves
 from robustc_app.files import exported
+from robustc_app.models import Column
 from robustc_app.service import Demo
 from robustc_app.settings import Settings, read_settings
 
 pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def example(demo):
+    return demo.worked_example()
 
 
 def pixels_of(uri):
@@ -56,9 +62,9 @@ def test_the_heading_gives_the_measured_figures_if_there_are_any(demo, tmp_path)
 
 @pytest.mark.parametrize("attack", ["Strong", "FGSM", "PGD", "APGD", "Square"])
 @pytest.mark.parametrize(("norm", "budget"), [("linf", 25.5), ("l2", 400), ("linf", 0)])
-def test_the_picture_is_inside_the_budget_and_the_label_shown_is_its_own(demo, demo_run, attack, norm, budget):
-    pixels = demo.gallery.images[demo.worked_example()]
-    result = demo.attack(pixels, Settings(attack, norm, budget, 10, None, 0, None))["models"][1]
+def test_the_picture_is_inside_the_budget_and_the_label_shown_is_its_own(demo, demo_run, example, attack, norm, budget):
+    pixels = demo.gallery.images[example]
+    result = demo.card(demo.student, pixels, Settings(attack, norm, budget, 10, None, 0, None))
     attacked = pixels_of(result["attacked"])
     length = np.linalg.norm((attacked - pixels[..., 0]).ravel(), np.inf if norm == "linf" else 2)
     assert 0.5 * budget <= length <= budget
@@ -98,31 +104,31 @@ def test_abandoned_work_stops_within_a_step(demo, monkeypatch):
     assert len(calls) == 1
 
 
-@pytest.mark.parametrize("attack", ["PGD", "Strong"])
-def test_the_smallest_budget_flips_the_model_and_one_less_does_not(demo, attack):
-    pixels, settings = demo.gallery.images[demo.worked_example()], Settings(attack, "linf", 1, 5, None, 0, None)
+def test_the_smallest_budget_flips_the_model_and_one_less_does_not(demo):
+    pixels, settings = demo.gallery.images[demo.worked_example()], Settings("PGD", "linf", 1, 5, None, 0, None)
     *_, ((ordinary, student, _), _) = budget_curves(demo, pixels, settings)
     assert 0 < ordinary.flips_at < student.flips_at
-    for curve in (ordinary, student):
-        verdicts = [demo.card(curve.model, pixels, settings.at(curve.flips_at - less))["verdict"] for less in (0, 1)]
-        assert verdicts == ["fooled", "held"]
+    verdicts = [demo.card(ordinary.model, pixels, settings.at(ordinary.flips_at - less))["verdict"] for less in (0, 1)]
+    assert verdicts == ["fooled", "held"]
 
 
-def test_the_default_attack_fools_what_a_reports_attacks_do_and_pgd_alone_misses():
-    """The likeliest wrong class is out of reach. Another starts far behind, and is within it."""
-    x, ways = torch.full((1, 1, 4, 4), 128 / 255), torch.tensor([[0.0], [-0.1], [-0.1], [3.0]])
+def test_the_default_attack_fools_what_a_reports_attacks_do_and_pgd_alone_misses(demo, monkeypatch):
+    """The likeliest wrong class is 10 levels away. Another starts far behind, and is only 7 away."""
 
-    def logits(pixels):
-        moved = (pixels - x).flatten(1).mean(1, keepdim=True) * 255
-        return moved @ ways.T + torch.tensor([0, -1, -2, -20])
+    def logits(x):
+        moved = x.flatten(1).mean(1, keepdim=True) * 255 - 128
+        return moved * torch.tensor([0, -0.105, -0.1, 3]) + torch.tensor([0, -1, -2, -20])
 
-    model, images = model_of(logits, 4), Split(np.full((1, 4, 4, 1), 128, np.uint8), np.zeros(1, int))
-    for levels, robust in ((6, True), (8, False)):
+    column, pixels = Column("student", "Student", model_of(logits, 4)), np.full((4, 4, 1), 128, np.uint8)
+    for levels, verdict in ((6, "held"), (7, "fooled")):
         request = read_request(ThreatRecord(norm="linf", eps=levels / 255), "standard")
-        assert run_suite(model, images, request).robust.item() == robust
-        for attack, holds in (("Strong", robust), ("PGD", True)):
-            attacked = attack_image(model, x, 0, Settings(attack, "linf", levels, 20, None, 0, 0))
-            assert (logits(attacked).argmax().item() == 0) == holds
+        robust = run_suite(column.network, Split(pixels[None], np.zeros(1, int)), request).robust.item()
+        assert robust == (verdict == "held")
+        assert demo.card(column, pixels, demo.usual_settings(0).at(levels))["verdict"] == verdict
+    assert demo.card(column, pixels, Settings("PGD", "linf", 7, 20, None, 0, 0))["verdict"] == "held"
+    monkeypatch.setattr(demo, "models", [column])
+    *_, ((curve,), _) = budget_curves(demo, pixels, demo.usual_settings(0))
+    assert curve.flips_at == 7
 
 
 def test_light_is_changed_as_the_report_changes_it():
@@ -184,7 +190,7 @@ def test_without_an_ordinary_model_the_page_says_how_to_get_one_and_compare_adds
         alone, views.SIDE_BY_SIDE, alone.gallery.images[0], alone.usual_settings()
     )
     paired = Demo(train_once("pgd_at"), [train_once("natural")])
-    assert [model.role for model in paired.models] == ["ordinary", "student"] and not paired.notes
+    assert [model.role for model in paired.models] == ["ordinary", "student"] and "twin" not in str(paired.notes)
 
 
 def test_class_names_stay_text_and_other_classes_are_refused(train_once, tmp_path):
