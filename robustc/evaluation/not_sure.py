@@ -10,6 +10,7 @@ from torch import Tensor
 
 from robustc.abstention import cuts_of
 from robustc.accuracy import share
+from robustc.attacks.catalog import named_attack
 from robustc.attacks.goals import logit_of, margin
 from robustc.attacks.pgd import pgd
 from robustc.attacks.search import Decision
@@ -22,7 +23,7 @@ from robustc.evaluation.worst_case import Evaluation
 from robustc.hardware import reseed, wait_for
 from robustc.models.model import Model
 from robustc.report.records import AbstentionFigures, FallbackFigures, StrangerFigures, SurePoint
-from robustc.suites import CUSTOM
+from robustc.suites import CUSTOM, SUITES
 
 _CURVE_STEPS, _STRANGER_STEPS, _TIMED_IMAGES = 10, 20, 7
 
@@ -80,7 +81,7 @@ def measure_fallback(
         right += Evaluation(fallback, handed_on, request.threat, request.seed, "fallback: ").correct.sum()
     if held := plain.images.take(np.flatnonzero(plain.robust & sure)):
         model = _with_not_sure(plain.model, threshold)
-        robust = run_suite(model, held, replace(request, suite=CUSTOM), "handing on: ").robust.sum()
+        robust = _survivors(model, held, request, "handing on: ").sum()
     first, second = _latency_ms(plain.model, plain.images), _latency_ms(fallback, its_images)
     return FallbackFigures(
         name=fallback.title,
@@ -103,6 +104,12 @@ def _with_not_sure(model: Model, threshold: float) -> Model:
 
 def _deciding(model: Model, decision: Decision, name: str, threshold: float) -> Model:
     return replace(model, decision=decision, identity=f"{model.identity} {name} {threshold}")
+
+
+def _survivors(model: Model, images: Split, request: Request, label: str) -> np.ndarray:
+    """A suite's losses only approximate the decision. Its margin is the decision itself, so that is climbed too."""
+    exact = [named_attack("cw-40")] * (request.suite in SUITES)
+    return run_suite(model, images, replace(request, suite=CUSTOM, attacks=(*request.attacks, *exact)), label).robust
 
 
 def _surest_wrong(model: Model, images: Split, request: Request, threshold: float, steps: int) -> np.ndarray:
@@ -128,7 +135,7 @@ def _surest_wrong(model: Model, images: Split, request: Request, threshold: floa
             advance(len(x))
     found[np.isinf(found)] = np.nextafter(threshold, -np.inf)
     if len(rest := np.flatnonzero(found < threshold)):
-        found[rest[~run_suite(model, images.take(rest), replace(request, suite=CUSTOM), "sure: ").robust]] = threshold
+        found[rest[~_survivors(model, images.take(rest), request, "sure: ")]] = threshold
     return found
 
 
