@@ -20,6 +20,6 @@ _, size, _, channels = pixels["shape"]
 for photo in photos:
     image = ImageOps.exif_transpose(Image.open(photo)).convert("RGB" if channels == 3 else "L")
     levels = np.asarray(ImageOps.fit(image, (size, size)), np.float32).reshape(pixels["shape"])
-    interpreter.set_tensor(pixels["index"], np.int8(levels - 128) if pixels["dtype"] == np.int8 else levels / 255)
+    interpreter.set_tensor(pixels["index"], levels / 255)
     interpreter.invoke()
     print(labels[interpreter.get_tensor(logits["index"]).argmax()])

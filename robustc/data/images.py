@@ -11,13 +11,14 @@ from PIL import Image, ImageOps
 
 from robustc.data.colour import in_8_bits, is_deep, plain, read_low_bytes
 from robustc.data.stored import Stamp, stamp
-from robustc.errors import first_line
+from robustc.errors import InputError, first_line
 from robustc.preprocessing import Preprocessing
 
 MAX_PIXELS = 80_000_000
 _MOST_ASPECT = 20  # a longer strip would take too much memory to resize whole
 # Pillow picks a decoder by content, and its EPS one would hand the file to Ghostscript.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")
+_HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"hevm", b"hevs", b"mif1", b"msf1")
 UNREADABLE = (OSError, ValueError, SyntaxError, EOFError, RuntimeError, Image.DecompressionBombError)
 
 
@@ -55,16 +56,27 @@ def open_image(file: ImageFile) -> Image.Image:
     try:
         image = Image.open(_stream(file), formats=_FORMATS)
     except Image.UnidentifiedImageError as error:
-        from pillow_heif import HeifImageFile  # not registered with Pillow, which the host program shares
-
+        if not _is_heic(file):
+            raise
         try:
+            from pillow_heif import HeifImageFile  # not registered with Pillow, which the host program shares
+
             image = HeifImageFile(_stream(file))
+        except ImportError:  # not UNREADABLE, or a folder from an iPhone would be trained on without its photos
+            raise InputError(
+                f"{file} is a HEIC photo, which needs robustc's heic extra. Run: pip install pillow-heif"
+            ) from None
         except SyntaxError:
             raise error from None
     if image.width * image.height > MAX_PIXELS:
         image.close()
         raise ValueError(f"it has over {MAX_PIXELS // 10**6} megapixels")
     return image
+
+
+def _is_heic(file: ImageFile) -> bool:
+    with file.opened() if isinstance(file, Embedded) else file.open("rb") as stream:
+        return stream.read(12)[4:] in [b"ftyp" + brand for brand in _HEIC_BRANDS]
 
 
 def _stream(file: ImageFile) -> Path | io.BytesIO:

@@ -4,6 +4,7 @@ import io
 import json
 import threading
 import zipfile
+import zlib
 from collections.abc import Collection
 from importlib.metadata import version
 from pathlib import Path
@@ -21,7 +22,7 @@ from robustc_export.targets.base import About, Int8Rules, Source, Target
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-_LABELS, _METADATA, _MOST_METADATA = "labels.txt", "robustc.json", 2**26
+_LABELS, _METADATA, _MOST_BYTES = "labels.txt", "robustc.json", 2**26
 
 
 class LiteRt(Target):
@@ -52,7 +53,7 @@ class LiteRt(Target):
         from robustc_export.targets.litert_writer import flatbuffer
 
         calibration = source.int8.calibration if source.int8 else None
-        _save(path, flatbuffer(Layers(source.graph), source.precision, calibration), source.metadata)
+        _save(path, flatbuffer(Layers(source.graph), source.precision, calibration, _LABELS), source.metadata)
 
     def open(self, path: Path, device: str = "auto", shares_cores: bool = False) -> "LiteRtRuntime":
         return LiteRtRuntime(path, device)
@@ -72,50 +73,69 @@ class LiteRt(Target):
 
 
 def _save(path: Path, model: bytes, metadata: dict[str, str]) -> None:
-    values = "int8, each byte of the image less 128" if metadata["precision"] == "int8" else "float32, from 0 to 1"
     colours = "RGB" if metadata["channels"] == "3" else "grey"
     labels = "".join(f"{' '.join(name.splitlines())}\n" for name in json.loads(metadata["classes"]))
     with zipfile.ZipFile(file := io.BytesIO(model), "a") as archive:
         archive.writestr(zipfile.ZipInfo(_LABELS), labels.encode(errors="replace"))
-        about = metadata | {"input": f"one image, NHWC, {colours}, {values}"}
+        about = metadata | {"input": f"one image, NHWC, {colours}, float32, from 0 to 1"}
         archive.writestr(zipfile.ZipInfo(_METADATA), json.dumps(about, indent=2))
     write_bytes(path, file.getvalue())
 
 
+def attached(content: bytes, name: str) -> bytes:
+    """A file from the archive at the model's end. It is empty if there is none."""
+    try:
+        with zipfile.ZipFile(io.BytesIO(content)) as archive, archive.open(name) as file:
+            return file.read(_MOST_BYTES)
+    except (zipfile.BadZipFile, zlib.error, KeyError, ValueError):
+        return b""
+
+
 def _metadata(content: bytes) -> dict[str, str]:
     try:
-        with zipfile.ZipFile(io.BytesIO(content)) as archive, archive.open(_METADATA) as file:
-            return dict(json.loads(file.read(_MOST_METADATA)))
-    except (zipfile.BadZipFile, KeyError, ValueError, TypeError):
+        return dict(json.loads(attached(content, _METADATA)))
+    except (ValueError, TypeError):
         return {}
+
+
+class Session:
+    """Any .tflite file's interpreter, with real values going in and coming out."""
+
+    def __init__(self, content: bytes, path: Path) -> None:
+        try:
+            self._interpreter = import_litert().Interpreter(model_content=content, num_threads=usable_cores())
+            self._interpreter.allocate_tensors()
+        except (ValueError, RuntimeError) as error:
+            raise InputError(
+                f"{path} is not a whole LiteRT file, or needs operators that LiteRT lacks ({first_line(error)}). "
+                "Export it again."
+            ) from None
+        self.name = f"litert {version('ai-edge-litert')}, CPU"
+        self.inputs, self.outputs = self._interpreter.get_input_details(), self._interpreter.get_output_details()
+        self._lock = threading.Lock()  # an interpreter has one input and one output
+
+    def run(self, images: np.ndarray) -> np.ndarray:
+        """One batch, of the file's own shape."""
+        kind, (scale, zero) = self.inputs[0]["dtype"], self.inputs[0]["quantization"]
+        if np.issubdtype(kind, np.integer):
+            images = np.rint(images / (scale or 1) + zero).clip(np.iinfo(kind).min, np.iinfo(kind).max)
+        with self._lock:
+            self._interpreter.set_tensor(self.inputs[0]["index"], images.astype(kind, copy=False))
+            self._interpreter.invoke()
+            scores = self._interpreter.get_tensor(self.outputs[0]["index"]).astype(np.float32)
+        scale, zero = self.outputs[0]["quantization"]
+        return (scores - zero) * (scale or 1)
 
 
 class LiteRtRuntime:
     def __init__(self, path: Path, device: str) -> None:
         cpu_only(path, device)
-        litert, content = import_litert(), path.read_bytes()
-        try:
-            self._interpreter = litert.Interpreter(model_content=content, num_threads=usable_cores())
-            self._interpreter.allocate_tensors()
-        except (ValueError, RuntimeError) as error:
-            raise InputError(f"{path} is not a whole LiteRT file ({first_line(error)}). Export it again.") from None
-        self.description = Description.read(_metadata(content), path)
-        self.name = f"litert {version('ai-edge-litert')}, CPU"
-        self._input, self._output = self._interpreter.get_input_details()[0], self._interpreter.get_output_details()[0]
-        self._lock = threading.Lock()  # an interpreter has one input and one output
+        self._session = Session(content := path.read_bytes(), path)
+        self.description, self.name = Description.read(_metadata(content), path), self._session.name
 
     def logits(self, pixels: np.ndarray) -> np.ndarray:
-        images, interpreter = pixels.transpose(0, 2, 3, 1), self._interpreter
-        if self._input["dtype"] == np.int8:
-            images = np.rint(pixels * 255 - 128).clip(-128, 127).astype(np.int8).transpose(0, 2, 3, 1)
-        logits = np.empty((len(images), len(self.description.classes)), np.float32)
-        with self._lock:
-            for row, image in enumerate(images):
-                interpreter.set_tensor(self._input["index"], image[None])
-                interpreter.invoke()
-                logits[row] = interpreter.get_tensor(self._output["index"])
-        scale, zero = self._output["quantization"]
-        return (logits - zero) * scale if scale else logits
+        logits = [self._session.run(image[None]) for image in pixels.transpose(0, 2, 3, 1)]
+        return np.array(logits, np.float32).reshape(len(pixels), len(self.description.classes))
 
 
 def import_litert() -> Any:

@@ -9,6 +9,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 from robustc_export.description import INPUT, OUTPUT
 from robustc_export.targets.litert_layers import CONV, DENSE, DEPTHWISE, WEIGHTED, Layer, Layers
+from robustc_export.targets.litert_metadata import NAME, standard_metadata
 
 # Each operator's table of options, and the version of it that takes int8.
 _OPERATORS = {
@@ -35,7 +36,7 @@ class Grid(NamedTuple):
     axis: int = 0
 
 
-def flatbuffer(network: Layers, precision: str, calibration: np.ndarray | None) -> bytes:
+def flatbuffer(network: Layers, precision: str, calibration: np.ndarray | None, labels: str) -> bytes:
     file, grids = _File(), {} if calibration is None else _grids(network, calibration)
     levelling, tail, every = ([it.output for it in part] for part in (network.levelling, network.tail, network.layers))
     in_float, in_half = {"fp32": (every, []), "fp16": (every, every), "int8": (levelling + tail, tail)}[precision]
@@ -48,9 +49,10 @@ def flatbuffer(network: Layers, precision: str, calibration: np.ndarray | None) 
         before, numbers[name] = numbers[name], tensor(name, operator == "QUANTIZE", f"/{operator.lower()}d")
         file.operator(operator, _OPERATORS[operator][1], [before], numbers[name], {})
 
-    numbers = {INPUT: (pixels := tensor(INPUT, bool(grids)))}
-    if grids and levelling:
-        convert(INPUT, "DEQUANTIZE")
+    # Floats go in and come out at every precision, since MediaPipe and the Task Library take no int8.
+    numbers = {INPUT: (pixels := tensor(INPUT, int8=False))}
+    if grids and not levelling:
+        convert(INPUT, "QUANTIZE")
     for layer in network.layers:
         if grids and layer is network.tail[0]:
             convert(layer.inputs[0], "DEQUANTIZE")
@@ -67,7 +69,7 @@ def flatbuffer(network: Layers, precision: str, calibration: np.ndarray | None) 
         file.operator(layer.operator, _version(layer, network, int8), inputs, numbers[name], layer.options)
         if grids and levelling[-1:] == [name]:
             convert(name, "QUANTIZE")
-    return file.finished(pixels, numbers[OUTPUT])
+    return file.finished(pixels, numbers[OUTPUT], standard_metadata(network.shapes[INPUT][3], labels))
 
 
 def _version(layer: Layer, network: Layers, int8: bool) -> int:
@@ -88,7 +90,7 @@ def _grids(network: Layers, pixels: np.ndarray) -> dict[str, Grid]:
 
     for batch in torch.from_numpy(pixels).split(_CALIBRATION_BATCH):
         network.graph(batch, watch=widen)
-    grids = {INPUT: Grid(1 / 255, -128)}  # so a byte of a photo, less 128, is the input
+    grids = {INPUT: Grid(1 / 255, -128)}  # which holds each level of a photo exactly
     for layer in network.layers:
         low, high = (0, 6) if layer.output.endswith("/clipped") else ranges[layer.output]
         scale = max(high - low, 1e-4) / 255
@@ -154,12 +156,14 @@ class _File:
             operator.builtinOptions = getattr(schema, f"{table}T")(**options)
         self._graph.operators.append(operator)
 
-    def finished(self, pixels: int, logits: int) -> bytes:
+    def finished(self, pixels: int, logits: int, metadata: bytes) -> bytes:
+        self._buffers.append(_Buffer(np.frombuffer(metadata, np.uint8)))
         self._graph.inputs, self._graph.outputs = [pixels], [logits]
         numbered = ((getattr(schema.BuiltinOperator, name), version) for name, version in self._codes)
         codes = [schema.OperatorCodeT(code, version=version, builtinCode=code) for code, version in numbered]
         ends = [schema.TensorMapT(INPUT, pixels)], [schema.TensorMapT(OUTPUT, logits)]
         model = schema.ModelT(3, codes, [self._graph], "robustc", self._buffers)
+        model.metadata = [schema.MetadataT(NAME, len(self._buffers) - 1)]
         model.signatureDefs = [schema.SignatureDefT(*ends, signatureKey="serving_default")]
         builder = flatbuffers.Builder(sum(len(each.data) + 512 for each in self._buffers[1:]) + 2**16)
         builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
