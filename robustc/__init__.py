@@ -182,6 +182,7 @@ def export(
     target: str | Sequence[str] = (),
     trt: bool = False,
     full_range: bool = False,
+    bundle: bool = False,
     sure: str | None = None,
     max_drop: float = 1.0,
     limit: int | None = 1000,
@@ -195,6 +196,7 @@ def export(
 
     `target` is one or more of onnx (the default), openvino, litert and tensorrt.
     `full_range` gives INT8 weights all 8 bits, for CPUs that have VNNI or are Arm's.
+    `bundle` also writes a folder that runs without robustc, in Python and in a browser.
     `sure` moves the files' threshold of "not sure", like `"answered=80"` or `"accuracy=95"`.
     """
     from robustc.evaluation.thresholds import Thresholds
@@ -202,7 +204,8 @@ def export(
 
     gate: dict[str, Any] = {"max_drop": max_drop, "limit": limit, "data": data, "suite": suite}
     files: dict[str, Any] = {"target": target, "trt": trt, "precision": precision, "full_range": full_range}
-    return export_run(run, device=device, sure=sure, least=Thresholds(min_clean, min_robust), **files, **gate)
+    least = Thresholds(min_clean, min_robust)
+    return export_run(run, device=device, sure=sure, bundle=bundle, least=least, **files, **gate)
 
 
 @_checked

@@ -20,6 +20,7 @@ from robustc_export.description import CARD_KEY
 from robustc_export.targets import SUFFIXES
 
 RUN, EXPORT, OTHER = "run", "export", "other"
+_IMPORTED = (".tflite", ".xml")
 _WEIGHTS = ("config.json", "model.safetensors", "pytorch_model.bin")
 
 
@@ -39,7 +40,22 @@ def open_model(source: Any, stated: Stated = NOTHING, device: str = "auto") -> M
             from robustc.models.formats.onnx import open_onnx
 
             return stated.over(open_onnx(absolute(source), stated.output, where))
+        if Path(source).suffix.lower() in _IMPORTED:
+            return stated.over(_open_imported(absolute(source), stated.output, where))
         return stated.over(open_checkpoint(os.fspath(source), stated, where))
+
+
+def _open_imported(path: Path, output: str | None, device: torch.device) -> Model:
+    from robustc_export.imported.model import as_model
+
+    SUFFIXES[suffix := path.suffix.lower()].check((), "cpu")  # that its runtime is installed
+    if suffix == ".tflite":
+        from robustc_export.imported.litert import open_litert
+
+        return as_model(open_litert(path, output), path, output, device)
+    from robustc_export.imported.openvino import open_openvino
+
+    return as_model(open_openvino(path, output), path, output, device)
 
 
 def kind_of(source: Any) -> str:
@@ -53,6 +69,8 @@ def kind_of(source: Any) -> str:
         from robustc.networks.onnx_network import read_onnx
 
         return EXPORT if any(each.key == CARD_KEY for each in read_onnx(path, whole=False).metadata_props) else OTHER
+    if suffix in _IMPORTED and path.exists():
+        return EXPORT if SUFFIXES[suffix].describe(path).metadata else OTHER
     if suffix in SUFFIXES:
         return EXPORT
     return OTHER if path.exists() or os.fspath(source).lower().startswith((*FOREIGN, ROBUST)) else RUN

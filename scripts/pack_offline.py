@@ -46,7 +46,7 @@ def wanted() -> list[Requirement]:
     extras = project["optional-dependencies"]
     tools = [each for each in map(Requirement, extras["dev"]) if each.name in TEST_TOOLS]
     needed = map(Requirement, project["dependencies"] + extras["cpu"])
-    return [*(each for each in needed if each.name not in ("pyarrow", "pillow-heif")), *tools]  # large, and for photos
+    return [*(each for each in needed if each.name != "pyarrow"), *tools]  # large, and for photos
 
 
 def read_installed(file: Path) -> Installed:

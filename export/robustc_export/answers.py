@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from robustc.data.images import UNREADABLE, fitted, read_pixels, upright, why_unreadable
-from robustc.errors import RobustcError
+from robustc.errors import InputError, RobustcError
 from robustc.preprocessing import Preprocessing
 from robustc_export.description import Description
 from robustc_export.runtime import Runtime
@@ -29,7 +29,7 @@ def label_images(runtime: Runtime, images: Sequence[Any], top: int | None = None
         for number in range(start, min(start + BATCH_SIZE, len(images))):
             try:
                 batch[number] = _pixels(images[number], about.preprocessing)
-            except UNREADABLE as error:
+            except (*UNREADABLE, InputError) as error:
                 rows[number]["error"] = why_unreadable(error)
         if not batch:
             continue

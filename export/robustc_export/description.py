@@ -4,8 +4,8 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
-from robustc import migrate
 from robustc.errors import InputError
+from robustc.migrate import export_metadata
 from robustc.preprocessing import Preprocessing
 
 INPUT, OUTPUT = "pixels", "logits"
@@ -22,6 +22,11 @@ def preprocessing_metadata(preprocessing: Preprocessing) -> dict[str, str]:
         "white_level": json.dumps(preprocessing.white_level),
         "colour_profiles": json.dumps(preprocessing.profiles),
     }
+
+
+def label_lines(classes: list[str]) -> bytes:
+    """labels.txt: a line for each output."""
+    return "".join(f"{' '.join(name.splitlines())}\n" for name in classes).encode(errors="replace")
 
 
 def gate_note(passed: bool | None, problems: list[str]) -> str:
@@ -59,7 +64,7 @@ class Description:
 
     @property
     def preprocessing(self) -> Preprocessing:
-        said = migrate.export_metadata(self.metadata)
+        said = export_metadata(self.metadata)
         white_level, profiles = json.loads(said["white_level"]), json.loads(said["colour_profiles"])
         return Preprocessing(self.image_size, self.channels, said["fit"], white_level, profiles)
 

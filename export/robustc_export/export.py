@@ -28,6 +28,8 @@ from robustc.recipe.values import choice
 from robustc.report.export_table import ExportTable, StudentRow, Timing
 from robustc.report.save import refresh_page
 from robustc.runs import open_run
+from robustc_export.bundle.web_runtime import web_runtime
+from robustc_export.bundle.write import write_bundle
 from robustc_export.eager import TorchRuntime
 from robustc_export.exporter import Exporter
 from robustc_export.folder import ExportFolder
@@ -55,6 +57,7 @@ def export_run(
     suite: str,
     device: str,
     sure: str | None,
+    bundle: bool,
     least: Thresholds,
 ) -> dict[str, Any]:
     precisions = _chosen("--precision", precision, PRECISIONS) or ["fp32"]
@@ -65,12 +68,15 @@ def export_run(
     if full_range and "int8" not in precisions:
         raise InputError("--full-range is about INT8 weights. Add --precision int8, or leave it out.")
     device = "cpu" if device == "mps" else device  # a file and its graph both run there
-    targets = _targets([*_chosen("--target", target, TARGETS), *["tensorrt"] * trt], precisions, device)
+    names = [*_chosen("--target", target, TARGETS), *["tensorrt"] * trt, *["onnx"] * bundle]
+    targets = _targets(names, precisions, device)
     run = open_run(path)
     manifest, where = run.manifest(), pick_device(device)
     manifest.abstention = with_goal(manifest.abstention, sure)
     check_writable(run.export_folder, "Copy the run to a folder that can.")
     request = read_request(manifest.threat, suite)
+    if bundle:
+        web_runtime()  # if it cannot be had, that is better known now
 
     with run.locked(), measuring(where):
         given = images_for(manifest, data, limit)
@@ -105,6 +111,11 @@ def export_run(
             shutil.rmtree(scratch, ignore_errors=True)
             if folder.files:
                 refresh_page(run, origins_of(run))
+        if bundle:
+            passed = [row.path for row in table.every_file() if row.passed and not gate.shortfalls(row)]
+            written = write_bundle(run, manifest, passed)
+            table.bundle = str(written) if written else None
+            table.write(run.export_file)
     return table.as_dict()
 
 
@@ -146,6 +157,7 @@ def _table(gate: Gate, folder: ExportFolder, eager: Runtime, timing: Timing | No
         reference=StudentRow(runtime=eager.name, bytes=size, **dict(gate.reference), **dict(timing or Timing())),
         files=folder.files,
         fastest=min(fit, key=lambda row: row.latency_ms or 0).path if fit and timing else None,
+        bundle=None,
         problems=problems,
         passed=bool(timing) and all(row.passed is not False for row in folder.files),
         warnings=[*warnings, *folder.warnings, *[_UNFINISHED] * (timing is None)],

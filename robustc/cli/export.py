@@ -18,6 +18,9 @@ def export(
     full_range: Annotated[
         bool, typer.Option("--full-range", help="Finer INT8 weights, for CPUs that have VNNI or are Arm's.")
     ] = False,
+    bundle: Annotated[
+        bool, typer.Option("--bundle", help="Also write a folder that runs without robustc, in Python and a browser.")
+    ] = False,
     sure: Sure = None,
     max_drop: Annotated[float, typer.Option(metavar="POINTS", help="The most accuracy that a file may lose.")] = 1.0,
     limit: Annotated[int, typer.Option(help="Test images to attack each file on.")] = 1000,
@@ -64,6 +67,8 @@ def _print(result: dict[str, Any]) -> None:
     if result["fastest"]:
         print(f"The fastest file that passed is {result['fastest']}.")
     print(f"The files are in {result['folder']}")
+    if result["bundle"]:
+        print(f"The bundle is in {result['bundle']}. Open its index.html, or run its predict.py.")
     own = result["reference"]["warnings"]
     extra = [f"{row['path']}: {text}" for row in result["files"] for text in row.get("warnings", []) if text not in own]
     for warning in (*result["warnings"], *own, *extra):

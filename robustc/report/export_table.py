@@ -95,6 +95,7 @@ class ExportTable(Conditions, Document):
     reference: StudentRow
     files: list[FileRow]
     fastest: str | None = None
+    bundle: str | None = None
     passed: bool
     warnings: list[str]
     earlier_files: list[FileRow]

@@ -137,6 +137,14 @@ def test_a_finished_run_and_its_export_still_open(stored):
 
 
 @pytest.mark.slow
+def test_a_litert_file_that_takes_int8_still_opens(stored):
+    x, path = sample_pixels(50)[0], stored / "int8_input.tflite"
+    expected = robustc.load(stored / "finished")(x).detach()
+    torch.testing.assert_close(torch.tensor(robustc.Predictor(path).logits(x.numpy())), expected, atol=0.3, rtol=0)
+    assert robustc.evaluate(path, attacks="fgsm", limit=8)["gradients"] == "its graph in PyTorch"
+
+
+@pytest.mark.slow
 def test_an_interrupted_run_still_resumes_to_where_it_would_have_ended(stored, no_report, monkeypatch):
     run = stored / "interrupted"
     start = safetensors.torch.load_file(run / "checkpoint/last.safetensors")

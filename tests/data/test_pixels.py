@@ -1,4 +1,5 @@
 import struct
+import sys
 import zlib
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import pillow_heif
 import pytest
 from PIL import Image, ImageCms
 
-from helpers import TINY, cli_json, load_images, scene, sets, write_scenes
+from helpers import TINY, cli_json, load_images, refused, scene, sets, write_scenes
 from robustc.data.images import fitted, read_pixels
 from robustc.preprocessing import Preprocessing
 
@@ -32,6 +33,13 @@ def write_png_of_16_bit_colour(samples, path):
 def test_a_phones_heic():
     pillow_heif.from_pillow(scene(0, (64, 64))).save("photo.heic", quality=95, chroma=444)
     assert distance(read_pixels(Path("photo.heic"), Preprocessing(64, 3)), scene(0, (64, 64))) < 4
+
+
+def test_without_the_extra_a_heic_photo_asks_for_it_and_is_not_left_out(monkeypatch):
+    folder = write_scenes(Path("photos"), {"a": 6, "b": 6})
+    pillow_heif.from_pillow(scene(0)).save(folder / "a/IMG_1.HEIC")
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    assert "IMG_1.HEIC is a HEIC photo, which needs robustc's heic extra" in refused("data", folder)
 
 
 @pytest.mark.parametrize(

@@ -47,10 +47,7 @@ def by_its_runtime_alone(path, x):
     if path.suffix == ".xml":
         return import_openvino().compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})(x)[0]
     run = Interpreter(str(path)).get_signature_runner()
-    images = x.transpose(0, 2, 3, 1)[:, None]
-    if run.get_input_details()["pixels"]["dtype"] == np.int8:
-        images = np.int8(np.rint(images * 255) - 128)
-    return np.concatenate([run(pixels=image)["logits"] for image in images])
+    return np.concatenate([run(pixels=image)["logits"] for image in x.transpose(0, 2, 3, 1)[:, None]])
 
 
 def test_each_row_holds_its_own_runtimes_figures(exported):
@@ -77,11 +74,11 @@ def test_each_row_holds_its_own_runtimes_figures(exported):
 def test_an_int8_litert_file_holds_integers_up_to_its_last_layer_and_carries_its_description(exported):
     path = exported[0] / "student.int8.tflite"
     maps = [tensor for tensor in Interpreter(str(path)).get_tensor_details() if len(tensor["shape"]) == 4]
-    assert {tensor["dtype"] for tensor in maps} == {np.int8}
+    assert {tensor["dtype"] for tensor in maps if tensor["name"] != "pixels"} == {np.int8}
     with zipfile.ZipFile(path) as archive:
         about, labels = json.loads(archive.read("robustc.json")), archive.read("labels.txt").decode().splitlines()
     assert labels == json.loads(about["classes"]) == robustc.load(path.parents[1]).classes
-    assert (about["gate"], about["image_size"]) == ("passed", "28") and "less 128" in about["input"]
+    assert (about["gate"], about["image_size"]) == ("passed", "28") and "from 0 to 1" in about["input"]
 
 
 @pytest.mark.parametrize("name", ["student.fp32.xml", "student.fp32.tflite"])

@@ -84,8 +84,12 @@ class Target(ABC):
         """`full_range` is the user's word that the CPU's sums do not saturate."""
         return Int8Rules(full_range)
 
+    def parts(self, path: Path) -> list[Path]:
+        """All that must be copied for it to run."""
+        return [path]
+
     def size(self, path: Path) -> int:
-        return path.stat().st_size
+        return sum(part.stat().st_size for part in self.parts(path))
 
     def file_name(self, precision: str) -> str:
         return f"student.{precision}{self.suffix}"
@@ -95,8 +99,8 @@ class Target(ABC):
         return device
 
     def move(self, path: Path, destination: Path) -> None:
-        """With any files that belong to it."""
-        path.replace(destination)
+        for part, place in zip(self.parts(path), self.parts(destination), strict=True):
+            part.replace(place)
 
     def files_in(self, folder: Path) -> list[Path]:
         return sorted(folder.glob(f"*{self.suffix}"))

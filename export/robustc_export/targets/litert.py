@@ -15,7 +15,7 @@ import numpy as np
 from robustc.cores import usable_cores
 from robustc.errors import InputError, first_line
 from robustc.files import write_bytes
-from robustc_export.description import Description
+from robustc_export.description import Description, label_lines
 from robustc_export.runtime import cpu_only, import_extra
 from robustc_export.targets.base import About, Int8Rules, Source, Target
 
@@ -64,7 +64,7 @@ class LiteRt(Target):
     def graph(self, path: Path) -> "ModelProto":
         from robustc_export.targets.litert_reader import read_litert
 
-        return read_litert(path.read_bytes())
+        return read_litert(path.read_bytes(), turn=True)
 
     def annotate(self, path: Path, metadata: dict[str, str]) -> None:
         with zipfile.ZipFile(path) as archive:
@@ -74,9 +74,8 @@ class LiteRt(Target):
 
 def _save(path: Path, model: bytes, metadata: dict[str, str]) -> None:
     colours = "RGB" if metadata["channels"] == "3" else "grey"
-    labels = "".join(f"{' '.join(name.splitlines())}\n" for name in json.loads(metadata["classes"]))
     with zipfile.ZipFile(file := io.BytesIO(model), "a") as archive:
-        archive.writestr(zipfile.ZipInfo(_LABELS), labels.encode(errors="replace"))
+        archive.writestr(zipfile.ZipInfo(_LABELS), label_lines(json.loads(metadata["classes"])))
         about = metadata | {"input": f"one image, NHWC, {colours}, float32, from 0 to 1"}
         archive.writestr(zipfile.ZipInfo(_METADATA), json.dumps(about, indent=2))
     write_bytes(path, file.getvalue())

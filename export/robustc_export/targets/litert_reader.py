@@ -31,8 +31,8 @@ def operator_name(model: Any, operator: Any) -> str:
     return _OPERATORS[max(code.builtinCode, code.deprecatedBuiltinCode)]  # older files have only the second
 
 
-def read_litert(content: bytes) -> onnx.ModelProto:
-    """The graph takes its images with channels first."""
+def read_litert(content: bytes, turn: bool = False) -> onnx.ModelProto:
+    """`turn` has a file that takes NHWC take NCHW instead."""
     model, graph = schema.ModelT.InitFromPackedBuf(content), Rebuilt()
     main = model.subgraphs[0]
 
@@ -47,7 +47,7 @@ def read_litert(content: bytes) -> onnx.ModelProto:
         data = content[buffer.offset : buffer.offset + buffer.size] if buffer.size else buffer.data
         values[number] = _constant(tensor, data) if data is not None and len(data) else None
     pixels, logits = main.tensors[main.inputs[0]], main.outputs[0]
-    turned = graph.node("Transpose", INPUT, perm=_TO_LAST) if pixels.shape[3] in (1, 3) else INPUT
+    turned = graph.node("Transpose", INPUT, perm=_TO_LAST) if turn else INPUT
     values[main.inputs[0]] = rounded(turned, pixels)
     for operator in main.operators:
         output, options = main.tensors[operator.outputs[0]], operator.builtinOptions

@@ -55,7 +55,7 @@ class OpenVino(Target):
     def graph(self, path: Path) -> "ModelProto":
         from robustc_export.targets.openvino_reader import read_openvino
 
-        return read_openvino(_model(path))
+        return read_openvino(read_model(path))
 
     def annotate(self, path: Path, metadata: dict[str, str]) -> None:
         net = ElementTree.parse(path).getroot()
@@ -66,12 +66,8 @@ class OpenVino(Target):
             ElementTree.SubElement(ours, key, value=value)
         write_bytes(path, ElementTree.tostring(net, "utf-8", xml_declaration=True))
 
-    def size(self, path: Path) -> int:
-        return path.stat().st_size + _weights(path).stat().st_size
-
-    def move(self, path: Path, destination: Path) -> None:
-        _weights(path).replace(_weights(destination))
-        path.replace(destination)
+    def parts(self, path: Path) -> list[Path]:
+        return [_weights(path), path]
 
 
 def _weights(path: Path) -> Path:
@@ -85,11 +81,11 @@ def _metadata(path: Path) -> dict[str, str]:
         raise InputError(f"{path} is not a whole OpenVINO file ({error}). Export it again.") from None
 
 
-def _model(path: Path) -> Any:
+def read_model(path: Path) -> Any:
     if not _weights(path).is_file():
         raise InputError(f"{path} needs its weights, {_weights(path).name}, beside it. Copy both files.")
-    weights = _weights(path).read_bytes()
-    if hashlib.sha256(weights).hexdigest() != _metadata(path).get(_WEIGHTS_HASH):
+    weights, ours = _weights(path).read_bytes(), _metadata(path)
+    if ours and hashlib.sha256(weights).hexdigest() != ours.get(_WEIGHTS_HASH):
         raise InputError(f"{path} was not written with this {_weights(path).name}. Copy both, or export it again.")
     try:
         return openvino_core().read_model(model=path.read_bytes(), weights=weights)
@@ -106,8 +102,7 @@ class OpenVinoRuntime:
     def __init__(self, path: Path, device: str) -> None:
         cpu_only(path, device)
         self.description = Description.read(_metadata(path), path)
-        self._model = _model(path)
-        self.name = f"openvino {import_openvino().get_version().partition('-')[0]}, CPU"
+        self._path, self._model, self.name = path, read_model(path), runtime_name()
         self._lock = threading.Lock()  # a request has one input and one output
 
     @cached_property
@@ -115,22 +110,29 @@ class OpenVinoRuntime:
         """A model of fixed shape is much the quicker."""
         model = self._model.clone()
         model.reshape([1, self.description.channels, *[self.description.image_size] * 2])
-        return _request(model)
+        return new_request(model, self._path)
 
     @cached_property
     def _for_many(self) -> Any:
-        return _request(self._model)
+        return new_request(self._model, self._path)
 
     def logits(self, pixels: np.ndarray) -> np.ndarray:
         with self._lock:
             return (self._for_one if len(pixels) == 1 else self._for_many).infer(pixels, share_inputs=False)[0]
 
 
-def _request(model: Any) -> Any:
+def runtime_name() -> str:
+    return f"openvino {import_openvino().get_version().partition('-')[0]}, CPU"
+
+
+def new_request(model: Any, path: Path) -> Any:
     # By itself it would compute in bf16 or fp16 on CPUs that have them, and the answers would depend on the CPU.
     settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": usable_cores(), "ENABLE_CPU_PINNING": False}
     settings["ENABLE_HYPER_THREADING"] = True  # a small virtual machine's two cores may be one
-    return openvino_core().compile_model(model, "CPU", settings).create_infer_request()
+    try:
+        return openvino_core().compile_model(model, "CPU", settings).create_infer_request()
+    except RuntimeError as error:
+        raise InputError(f"OpenVINO cannot run {path} on this CPU ({_cause(error)}). Export it again.") from None
 
 
 @cache

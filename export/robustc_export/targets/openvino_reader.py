@@ -9,11 +9,13 @@ import onnx
 from robustc_export.description import INPUT
 from robustc_export.targets.rebuilding import Rebuilt, Value
 
-_ALIKE = {name: name for name in ("Add", "Relu", "Sigmoid", "Sqrt", "Squeeze", "Tanh", "Unsqueeze")} | {
+_SAME_NAME = ("Abs", "Add", "Erf", "Exp", "Mish", "Relu", "Sigmoid", "Sqrt", "Squeeze", "Tanh", "Tile", "Unsqueeze")
+_ALIKE = {name: name for name in _SAME_NAME} | {
     "Broadcast": "Expand",
     "Divide": "Div",
     "HSwish": "HardSwish",
     "Maximum": "Max",
+    "Minimum": "Min",
     "Multiply": "Mul",
     "Power": "Pow",
     "ShapeOf": "Shape",
@@ -25,6 +27,7 @@ _ON_CONSTANTS: dict[str, Callable[..., np.ndarray]] = {
     "Multiply": np.multiply,
     "Reshape": np.reshape,
     "Subtract": np.subtract,
+    "Transpose": np.transpose,
 }
 
 
@@ -47,6 +50,8 @@ def read_openvino(model: Any) -> onnx.ModelProto:
 def _node(graph: Rebuilt, kind: str, inputs: list[Any], operator: Any) -> Value:
     (x, *rest), a = inputs, operator.get_attributes()
     window = {"strides": a.get("strides"), "pads": [*a.get("pads_begin", ()), *a.get("pads_end", ())]}
+    if a.get("auto_pad", "explicit") != "explicit":
+        window = {"strides": a["strides"], "auto_pad": a["auto_pad"].upper()}
     if kind in _ALIKE:
         return graph.node(_ALIKE[kind], *inputs)
     match kind:
@@ -77,12 +82,23 @@ def _node(graph: Rebuilt, kind: str, inputs: list[Any], operator: Any) -> Value:
             return graph.node("HardSigmoid", x, alpha=alpha, beta=beta)
         case "Gelu":
             return graph.node("Gelu", x, approximate="tanh" if a["approximation_mode"] == "TANH" else "none")
-        case "ReduceMean" | "ReduceMax" | "ReduceMin":
+        case "ReduceMean" | "ReduceMax" | "ReduceMin" | "ReduceSum":
             return graph.node(kind, x, rest[0].ravel(), keepdims=a["keep_dims"])
         case "Interpolate":
             return graph.node("Resize", x, "", "", rest[0], mode="linear")
         case "Concat" | "Softmax":
             return graph.node(kind, *inputs, axis=a["axis"])
+        case "Convert":
+            return x
+        case "Pad":
+            return graph.node(kind, x, np.concatenate(rest[:2]), *rest[2:], mode=a["pad_mode"])
+        case "PRelu":  # which takes a list of slopes to be along the channels
+            rank = len(operator.get_input_partial_shape(0))
+            return graph.node(kind, x, rest[0].reshape(-1, *[1] * (rank - 2)) if rest[0].ndim == 1 else rest[0])
+        case "BatchNormInference":
+            return graph.node("BatchNormalization", *inputs, epsilon=a["epsilon"])
+        case "AdaptiveAvgPool" if rest[0].max() == 1:
+            return graph.node("GlobalAveragePool", x)
         case "Reshape":
             return graph.node(kind, *inputs)
         case "Transpose":

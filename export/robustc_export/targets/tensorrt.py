@@ -58,6 +58,12 @@ class TensorRt(Target):
     def annotate(self, path: Path, metadata: dict[str, str]) -> None:
         EngineFile.read(path)._replace(metadata=metadata).write(path)
 
+    def parts(self, path: Path) -> list[Path]:
+        return [path, sidecar(path)]
+
+    def size(self, path: Path) -> int:
+        return path.stat().st_size
+
     def move(self, path: Path, destination: Path) -> None:
         about = EngineFile.read(path)
         if about.onnx.endswith(FOR_TENSORRT):

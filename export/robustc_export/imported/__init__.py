@@ -1,0 +1,1 @@
+"""LiteRT and OpenVINO files that robustc did not write, opened for `evaluate`."""

@@ -1,0 +1,118 @@
+"""Such a file as a Model. Its runtime gives every answer, and its graph in PyTorch the gradients."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+import onnx
+import torch
+from torch import Tensor
+
+from robustc.attacks.search import Logits
+from robustc.errors import InputError, first_line, some_of
+from robustc.files import content_key, file_hash
+from robustc.models.model import Model
+from robustc.networks.onnx_graph import TorchGraph, tolerance
+from robustc.networks.onnx_network import NOT_REBUILT
+from robustc.preprocessing import Normalisation, Preprocessing
+from robustc.report.records import Origin, Size
+from robustc.speed.fixed_conv import FixedConv2d
+from robustc_export.targets import target_of
+
+_NOT_REBUILT = (*NOT_REBUILT, AttributeError)  # as when a weight is computed, and not stored
+
+
+@dataclass(frozen=True)
+class Opened:
+    kind: str
+    runtime: str
+    shape: Sequence[int | None]  # of its input. None is any length.
+    run: Callable[[np.ndarray], np.ndarray]  # on one batch of that shape
+    graph: Callable[[], onnx.ModelProto]  # which takes that shape too
+    cut: str | None  # the closing operator that both stop short of
+    parameters: int
+    rounds: bool = False  # whether it does so in ways that the graph does not show
+    classes: list[str] = field(default_factory=list)
+    normalisation: Normalisation = field(default_factory=Normalisation)
+    states_normalisation: bool = False
+
+
+def only_output(names: list[str], wanted: str | None, path: Path) -> int:
+    if wanted in names or (wanted is None and len(names) == 1):
+        return names.index(wanted) if wanted else 0
+    raise InputError(f"Say which output of {path} holds the classes' scores. Give --output one of: {some_of(names)}.")
+
+
+def check_input(shapes: list[list[int | None]], path: Path) -> None:
+    if len(shapes) != 1 or len(shapes[0]) != 4 or not {shapes[0][1], shapes[0][3]} & {1, 3}:
+        raise InputError(f"{path} takes {some_of(shapes)}. Give a model whose one input is images of 1 or 3 channels.")
+
+
+def as_model(file: Opened, path: Path, output: str | None, device: torch.device) -> Model:
+    channels_last = file.shape[1] not in (1, 3)
+    batch, channels, height, width = (file.shape[axis] for axis in ((0, 3, 1, 2) if channels_last else range(4)))
+
+    def in_batches(run: Logits, size: int | None) -> Logits:
+        def logits(x: Tensor) -> Tensor:
+            count, step = len(x), size or len(x)
+            x = x.permute(0, 2, 3, 1) if channels_last else x
+            x = torch.cat([x, x[:1].expand(-count % step, -1, -1, -1)]) if count % step else x
+            return torch.cat([run(part).reshape(step, -1) for part in x.split(step)])[:count]
+
+        return logits
+
+    def ask(x: Tensor) -> Tensor:
+        return torch.tensor(file.run(np.ascontiguousarray(x.detach().cpu())), dtype=torch.float32, device=x.device)
+
+    hashes = [file_hash(part) for part in target_of(path).parts(path)]
+    model = Model(
+        logits=(logits := in_batches(ask, batch)),
+        gradients=None,
+        query=logits,
+        identity=content_key([hashes, file.runtime, output]),
+        device=device,
+        classes=file.classes,
+        preprocessing=Preprocessing(
+            size=height if height and width else 0,
+            width=width if height else None,
+            channels=channels or 3,
+            fit="squash" if height != width else None,
+            profiles=False,
+            normalisation=file.normalisation,
+            states_normalisation=file.states_normalisation,
+        ),
+        name=str(path),
+        title=path.name,
+        size=Size(arch=file.kind, width=1, parameters=file.parameters, macs=0),
+        runtime=file.runtime,
+        origin=Origin(role="model", name=path.name, licence=None, sha256=hashes[0]),
+        assumed=[f"The file ends in {file.cut}, so the attacks follow the logits before it."] * bool(file.cut),
+        gives_logits=file.cut is not None,
+        fixed_size=bool(height and width),
+    )
+    try:
+        graph = file.graph()
+        plain, quick = (TorchGraph(graph, device, fixed) for fixed in (None, FixedConv2d))
+    except _NOT_REBUILT as error:
+        return replace(model, why_no_gradients=f"robustc cannot differentiate {first_line(error)}")
+    if batch and height and width and _takes_any_batch(quick, file.shape, device):
+        batch = None
+    return replace(
+        model,
+        plain=in_batches(plain, batch),
+        gradients=in_batches(quick, batch),
+        gradients_from="its graph in PyTorch",
+        tolerance=max(tolerance(graph), 0.25 * file.rounds),
+    )
+
+
+@torch.no_grad()
+def _takes_any_batch(graph: TorchGraph, shape: Sequence[int | None], device: torch.device) -> bool:
+    """Most graphs do, though their files say otherwise, and attacks are then far quicker."""
+    x = torch.rand(2, *(each or 1 for each in shape), device=device)
+    try:
+        together, apart = graph(x.flatten(0, 1)).flatten(), torch.cat([graph(part).flatten() for part in x])
+        return torch.allclose(together, apart, atol=0.01 * float(apart.max() - apart.min()))
+    except NOT_REBUILT:
+        return False
