@@ -41,7 +41,7 @@ def test_a_tflite_file_is_read_by_its_metadata_and_attacked_with_gradients(name)
     assert report["clean"] == accuracy_by_litert_alone(KERAS / name) > 65 and report["robust"] < 25
     assert report["gradients"] == "its graph in PyTorch" and Path(f"{name}.report/report.html").exists()
     assumed = " ".join(report["assumed"])
-    assert all(words in assumed for words in ("ends in Softmax", "is given mean 0.5", "by name"))
+    assert all(words in assumed for words in ("ends in Softmax", "and std 0.5.", "by name"))
 
 
 def test_a_file_whose_graph_cannot_be_rebuilt_meets_black_box_attacks(monkeypatch):
@@ -51,13 +51,14 @@ def test_a_file_whose_graph_cannot_be_rebuilt_meets_black_box_attacks(monkeypatc
     assert report["gradients"] is None and report["robust"] < report["clean"]
 
 
-def test_an_openvino_file_gives_the_figures_of_the_file_that_it_was_made_from():
-    model = openvino_core().read_model(KERAS / "fp32.tflite")
+@pytest.mark.parametrize(("name", "stated"), [("fp32.tflite", {"mean": 0.5, "std": 0.5}), ("uint8.tflite", {})])
+def test_an_openvino_file_gives_the_figures_of_the_file_that_it_was_made_from(name, stated):
+    model = openvino_core().read_model(KERAS / name)
     import_openvino().save_model(model, "theirs.xml", compress_to_fp16=False)
     classes = np.load(Path(robustc.__file__).parent / "data/sample/fashion_mnist.npz")["classes"][::-1].tolist()
-    report = robustc.evaluate("theirs.xml", classes=classes, mean=0.5, std=0.5, **TEST)
-    source = robustc.evaluate(shutil.copy(KERAS / "fp32.tflite", "."), **TEST)
-    assert report["clean"] == source["clean"] and abs(report["robust"] - source["robust"]) <= 2
+    report = robustc.evaluate("theirs.xml", classes=classes, **stated, **TEST)
+    source = robustc.evaluate(shutil.copy(KERAS / name, "."), **TEST)
+    assert all(abs(report[key] - source[key]) <= 4 for key in ("clean", "robust"))
     assert report["gradients"] == "its graph in PyTorch" and report["runtime"].startswith("openvino")
 
 

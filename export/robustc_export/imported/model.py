@@ -20,8 +20,6 @@ from robustc.report.records import Origin, Size
 from robustc.speed.fixed_conv import FixedConv2d
 from robustc_export.targets import target_of
 
-_NOT_REBUILT = (*NOT_REBUILT, AttributeError)  # as when a weight is computed, and not stored
-
 
 @dataclass(frozen=True)
 class Opened:
@@ -94,7 +92,9 @@ def as_model(file: Opened, path: Path, output: str | None, device: torch.device)
     try:
         graph = file.graph()
         plain, quick = (TorchGraph(graph, device, fixed) for fixed in (None, FixedConv2d))
-    except _NOT_REBUILT as error:
+    except AttributeError:
+        return replace(model, why_no_gradients="robustc cannot differentiate a layer whose weights are not stored")
+    except NOT_REBUILT as error:
         return replace(model, why_no_gradients=f"robustc cannot differentiate {first_line(error)}")
     if batch and height and width and _takes_any_batch(quick, file.shape, device):
         batch = None

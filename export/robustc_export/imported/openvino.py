@@ -21,9 +21,11 @@ def open_openvino(path: Path, output: str | None) -> Opened:
     logits, cut = _before_softmax(whole.get_results()[only_output(names, output, path)].input_value(0))
     model = import_openvino().Model([logits], whole.get_parameters())
     request, kind = new_request(model, path), model.input().get_element_type().to_dtype()
+    # In integers, its input is a photo's bytes, less 128 if they are signed.
+    in_bytes, black = np.issubdtype(kind, np.integer), -128 if kind == np.int8 else 0
 
     def run(images: np.ndarray) -> np.ndarray:
-        return request.infer((images.round().clip(0, 255) if kind == np.uint8 else images).astype(kind))[0]
+        return request.infer((images.round().clip(black, black + 255) if in_bytes else images).astype(kind))[0]
 
     constants = [each for each in model.get_ops() if each.get_type_name() == "Constant"]
     labelled = whole.has_rt_info(place := ["model_info", "labels"])  # as OpenVINO's Model API stores them
@@ -35,9 +37,10 @@ def open_openvino(path: Path, output: str | None) -> Opened:
         graph=lambda: read_openvino(model),
         cut=cut,
         parameters=sum(math.prod(each.shape) for each in constants),
+        rounds=any(each.get_type_name() == "FakeQuantize" for each in model.get_ops()),
         classes=whole.get_rt_info(place).astype(str).split() if labelled else [],
-        normalisation=Normalisation(std=(1 / 255,)) if kind == np.uint8 else Normalisation(),
-        states_normalisation=kind == np.uint8,
+        normalisation=Normalisation((-black / 255,), (1 / 255,)) if in_bytes else Normalisation(),
+        states_normalisation=in_bytes,
     )
 
 

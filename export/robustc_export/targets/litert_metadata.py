@@ -39,7 +39,9 @@ def standard_metadata(channels: int, labels: str) -> bytes:
             for each in reversed(tables):
                 builder.PrependUOffsetTRelative(each)
             return builder.EndVector()
-        return {dict: table, str: builder.CreateString}.get(type(value), builder.CreateNumpyVector)(value)
+        if isinstance(value, dict):
+            return table(value)
+        return builder.CreateString(value) if isinstance(value, str) else builder.CreateNumpyVector(value)
 
     def floats(value: float) -> np.ndarray:
         return np.array([value], np.float32)

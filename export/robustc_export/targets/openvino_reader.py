@@ -1,6 +1,7 @@
 """An OpenVINO model's own weights and scales as an ONNX graph."""
 
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,6 @@ _ALIKE = {name: name for name in _SAME_NAME} | {
 _ON_CONSTANTS: dict[str, Callable[..., np.ndarray]] = {
     "Convert": lambda x: x.astype(np.float32),
     "Multiply": np.multiply,
-    "Reshape": np.reshape,
     "Subtract": np.subtract,
     "Transpose": np.transpose,
 }
@@ -33,17 +33,24 @@ _ON_CONSTANTS: dict[str, Callable[..., np.ndarray]] = {
 
 def read_openvino(model: Any) -> onnx.ModelProto:
     graph = Rebuilt()
-    values: dict[str, Any] = {}
+    values: dict[str, list[Any]] = {}  # each operator's outputs
     for operator in model.get_ordered_ops():
-        kind, inputs = operator.get_type_name(), [values[each.get_node().name] for each in operator.input_values()]
+        kind = operator.get_type_name()
+        inputs = [values[each.get_node().name][each.get_index()] for each in operator.input_values()]
         if kind == "Result":
             return graph.model(inputs[0])
         if kind in ("Parameter", "Constant"):
-            values[operator.name] = INPUT if kind == "Parameter" else np.array(operator.data)
+            values[operator.name] = [INPUT if kind == "Parameter" else np.array(operator.data)]
+        elif kind == "Reshape" and not isinstance(inputs[0], str):
+            values[operator.name] = [inputs[0].reshape(operator.get_output_shape(0))]
         elif kind in _ON_CONSTANTS and not any(isinstance(each, str) for each in inputs):
-            values[operator.name] = _ON_CONSTANTS[kind](*inputs)
+            values[operator.name] = [_ON_CONSTANTS[kind](*inputs)]
+        elif kind in ("Split", "VariadicSplit"):
+            axis = inputs[1].item()
+            ends = np.cumsum([0, *(each.get_partial_shape()[axis].get_length() for each in operator.outputs())])
+            values[operator.name] = [graph.node("Slice", inputs[0], [a], [b], [axis]) for a, b in pairwise(ends)]
         else:
-            values[operator.name] = _node(graph, kind, inputs, operator)
+            values[operator.name] = [_node(graph, kind, inputs, operator)] * operator.get_output_size()
     raise NotImplementedError("a model with no output")
 
 
@@ -58,6 +65,13 @@ def _node(graph: Rebuilt, kind: str, inputs: list[Any], operator: Any) -> Value:
         case "Convolution" | "GroupConvolution":
             groups, weight = len(rest[0]) if rest[0].ndim == 5 else 1, rest[0].reshape(-1, *rest[0].shape[-3:])
             return graph.node("Conv", x, weight, group=groups, dilations=a["dilations"], **window)
+        case "SquaredDifference":
+            return graph.node("Pow", graph.node("Sub", *inputs), np.float32(2))
+        case "FakeQuantize" if a["levels"] != 256 or max(each.size for each in rest) > 1:
+            steps = [np.float32((high - low) / (a["levels"] - 1)) for low, high in (rest[:2], rest[2:])]
+            x = graph.node("Sub", graph.node("Min", graph.node("Max", x, rest[0]), rest[1]), rest[0])
+            levels = graph.node("Round", graph.node("Div", x, steps[0]))
+            return graph.node("Add", graph.node("Mul", levels, steps[1]), rest[2])
         case "FakeQuantize":
             low, high, out_low, out_high = (each.item() for each in rest)
             scale, gain = (high - low) / (a["levels"] - 1), (out_high - out_low) / (high - low)
@@ -100,7 +114,9 @@ def _node(graph: Rebuilt, kind: str, inputs: list[Any], operator: Any) -> Value:
         case "AdaptiveAvgPool" if rest[0].max() == 1:
             return graph.node("GlobalAveragePool", x)
         case "Reshape":
-            return graph.node(kind, *inputs)
+            lengths = [each.get_length() if each.is_static else -1 for each in operator.get_output_partial_shape(0)]
+            known = lengths and -1 not in lengths[1:]  # then the batch is free, however the file works it out
+            return graph.node(kind, x, [-1, *lengths[1:]] if known else rest[0])
         case "Transpose":
             return graph.node(kind, x, perm=rest[0].tolist())
         case "Gather":
@@ -116,7 +132,7 @@ def _node(graph: Rebuilt, kind: str, inputs: list[Any], operator: Any) -> Value:
             scores = graph.node("MatMul", x, _turned(graph, rest[0], 4))
             scores = graph.node("Mul", scores, rest[3] if rest[3:] else np.float32(width**-0.5))
             return graph.node("MatMul", graph.node("Softmax", scores, axis=-1), rest[1])
-    raise NotImplementedError(f"the operator {kind}")
+    return graph.node(f"{kind} of OpenVINO")  # refused only if the logits turn out to need it
 
 
 def _turned(graph: Rebuilt, x: Value, rank: int) -> Value:
