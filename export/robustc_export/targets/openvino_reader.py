@@ -63,7 +63,9 @@ def _node(graph: Rebuilt, kind: str, inputs: list[Any], operator: Any) -> Value:
         return graph.node(_ALIKE[kind], *inputs)
     match kind:
         case "Convolution" | "GroupConvolution":
-            groups, weight = len(rest[0]) if rest[0].ndim == 5 else 1, rest[0].reshape(-1, *rest[0].shape[-3:])
+            stored = list(operator.get_input_shape(1))
+            groups, shape = stored[0] if len(stored) == 5 else 1, [-1, *stored[-3:]]
+            weight = graph.node("Reshape", rest[0], shape) if isinstance(rest[0], str) else rest[0].reshape(shape)
             return graph.node("Conv", x, weight, group=groups, dilations=a["dilations"], **window)
         case "SquaredDifference":
             return graph.node("Pow", graph.node("Sub", *inputs), np.float32(2))
