@@ -160,7 +160,8 @@ def evaluate(
 ) -> dict[str, Any]:
     """Measure a model, and write its report and model card. The default is the standard suite.
 
-    `model` is a run, an exported file, `timm/NAME`, `hf:OWNER/NAME`, a checkpoint, any ONNX file or a torch module.
+    `model` is a run, an exported file, `timm/NAME`, `hf:OWNER/NAME`, a checkpoint, a torch module, or anyone's
+    ONNX, LiteRT or OpenVINO file.
     `data` is a path, a pair `(pixels, labels)` of arrays or tensors, or a torch Dataset.
     `arch` and the arguments after it say what someone else's model does not state itself.
     An accuracy below `min_clean` or `min_robust` raises nothing: look at `passed` in the result.
