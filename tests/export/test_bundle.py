@@ -20,7 +20,6 @@ import robustc
 from helpers import TINY, cli, cli_json, refused, scene
 from robustc.data.images import fitted
 from robustc.files import cache_folder
-from robustc.manifest import Abstention, Cut
 from robustc.preprocessing import Preprocessing
 from robustc.runs import open_run
 from robustc_export import bundle as bundle_package
@@ -67,10 +66,8 @@ def bundle(tmp_path_factory, photos):
     keys = {"data.source": str(root / "images.npz"), "data.val_size": 12, "method.name": "natural", "evaluate.limit": 2}
     keys |= {"train.epochs": 6, "natural_twin": False, "threat.eps": 0.01}
     run = open_run(robustc.distill("quickstart_road", TINY | keys, root / "run")["run"])
-    run.update_manifest(abstention=Abstention(threshold=0, cuts=[]))
     middle = float(np.median([row["sureness"] for row in robustc.predict(run.path, photos)]))
-    cuts = [Cut(threshold=-99, answered=100, right_when_sure=50)]
-    run.update_manifest(abstention=Abstention(threshold=middle, cuts=cuts))
+    run.update_manifest(abstention=run.manifest().abstention.model_copy(update={"threshold": middle}))
     words = "--bundle", "--target", "litert", "--precision", "fp32,int8", "--limit", 2, "--max-drop", 100
     return Path(cli_json("export", run.path, *words)["bundle"])
 
@@ -116,7 +113,10 @@ def test_a_bundle_holds_only_files_that_passed_with_its_threshold(bundle, monkey
     result = cli(*words)
     assert result.exit_code == 0 and "leaves out the earlier student.int8.onnx" in result.stderr
     assert {path.name for path in (run / "export/bundle").iterdir()} == OTHERS | {"student.onnx", "notes.txt"}
-    assert robustc.Predictor(run / "export/bundle/student.onnx").threshold == -99
+    assert (
+        robustc.Predictor(run / "export/bundle/student.onnx").threshold
+        == open_run(run).manifest().abstention.cuts[0].threshold
+    )
 
 
 def test_the_web_runtime_is_checked_and_comes_without_npm_too(bundle, monkeypatch):

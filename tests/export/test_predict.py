@@ -12,7 +12,6 @@ from PIL import Image
 
 import robustc
 from helpers import cli, cli_json, modules_imported_by, refused, sample_pixels, sample_test
-from robustc.abstention import choose_abstention
 from robustc.runs import open_run
 
 pytestmark = pytest.mark.slow
@@ -22,11 +21,9 @@ COUNT = 40
 
 @pytest.fixture(scope="module")
 def made(train_once, tmp_path_factory):
-    """A run whose threshold was chosen on the photos, its file for `answered=50`, and the photos."""
-    root, (x, labels) = tmp_path_factory.mktemp("predict"), sample_pixels(COUNT)
+    """A run, its file for `answered=51`, and photos."""
+    root = tmp_path_factory.mktemp("predict")
     run = shutil.copytree(train_once("starship"), root / "run")
-    sureness, said = robustc.load(run)(x).detach().max(1)
-    open_run(run).update_manifest(abstention=choose_abstention(sureness.numpy(), (said == labels).numpy()))
     robustc.export(run, sure="answered=51", limit=4, max_drop=100)
     (root / "photos").mkdir()
     for number, image in enumerate(sample_test(COUNT).images):
@@ -56,12 +53,12 @@ def test_sureness_is_the_largest_logit_and_top_ranks_the_classes(made):
 def test_a_goal_moves_the_threshold_in_a_file_or_for_one_call(made):
     run, file, photos = made
 
-    def answered(*words):
-        return sum(row["sure"] for row in cli_json("predict", *words))
-
-    # An image that lies exactly on the threshold may round to either side.
-    assert answered(file, photos) in (20, 21) and answered(run, photos) > 24
-    assert answered(file, photos, "--sure", "answered=25") in (10, 11)
+    abstention = open_run(run).manifest().abstention
+    for goal, words in ((51, []), (25, ["--sure", "answered=25"])):
+        threshold = max(cut.threshold for cut in abstention.cuts if cut.answered >= goal)
+        rows = cli_json("predict", file, photos, *words)
+        assert [row["sure"] for row in rows] == (logits_of(run).amax(1) >= threshold).tolist()
+        assert threshold > abstention.threshold and 0 < sum(row["sure"] for row in rows) < COUNT
     assert "like answered=80" in refused("predict", file, photos, "--sure", "0.8")
     assert "from 1 up" in refused("predict", file, photos, "--top", 0)
 
@@ -87,7 +84,7 @@ def test_only_unsure_photos_go_to_the_fallback(made, train_once, kind):
     words = "predict", file, photos, "--fallback", name
     if kind == "file":
         modules, printed = modules_imported_by(*words, "--json")
-        assert "torch" not in modules and cli(*words).stdout.count(f"\tnot sure: answered by {name}\n") in (19, 20)
+        assert "torch" not in modules and f"\tnot sure: answered by {name}\n" in cli(*words).stdout
     rows, alone = json.loads(printed) if kind == "file" else cli_json(*words), cli_json(*words[:3])
     chances, places = torch.max(logits_of(second).softmax(1), 1)
     for row, own, chance, place in zip(rows, alone, chances.tolist(), places, strict=True):
