@@ -131,7 +131,9 @@ def _surest_wrong(model: Model, images: Split, request: Request, threshold: floa
             tried = [x, pgd(partial(goal, labels=labels), x, request.threat, steps)] if gradients else [x]
             with torch.no_grad():
                 for sureness, answers in (model.logits(each).max(1) for each in tried):
-                    np.maximum.at(found, rows.cpu().numpy(), sureness.where(answers != labels, -torch.inf).cpu().numpy())
+                    np.maximum.at(
+                        found, rows.cpu().numpy(), sureness.where(answers != labels, -torch.inf).cpu().numpy()
+                    )
             advance(len(x))
     found[np.isinf(found)] = np.nextafter(threshold, -np.inf)
     if len(rest := np.flatnonzero(found < threshold)):
