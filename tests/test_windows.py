@@ -19,6 +19,7 @@ from robustc.cli.main import explained
 from robustc.data import stored
 from robustc.recipe.sweep import sweep_recipes
 from robustc.train.interrupts import deferred_interrupts
+from robustc_export.bundle import web_runtime
 
 CLASSES = ["pâquerette", "蒲公英"]  # one that cp1252 spells in another way, and one that it cannot spell
 LONGEST_RUN = 160
@@ -56,8 +57,12 @@ def test_the_main_job_runs_in_the_deepest_folder_allowed(monkeypatch):
     assert cli_json(*words, "--resume")["status"] == "finished"
 
     assert cli_json("evaluate", run, "--suite", "quick", "--limit", 2)["images"] == 2
+    monkeypatch.setattr(web_runtime, "_genuine", bool)
+    for name in web_runtime._SHA256:  # the real ones are downloaded
+        files.write_bytes(files.cache_folder(web_runtime.PACKAGE) / name, b"stand-in")
     for _ in range(2):  # the second replaces the first one's files
-        cli_json("export", run, "--limit", 2, "--max-drop", 100)
+        cli_json("export", run, "--bundle", "--limit", 2, "--max-drop", 100)
+    assert (run / "export/bundle/labels.txt").read_bytes() == "".join(f"{name}\n" for name in CLASSES).encode()
     predicted = cli("predict", run / "export/student.onnx", *photos.glob("test/*/*"), "--json")
     assert predicted.exit_code == 0 and any(json.dumps(name) in predicted.stdout for name in CLASSES)
     for name in ("report.html", "MODEL_CARD.md"):

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from robustc.files import move
 from robustc_export.runtime import Runtime
 
 if TYPE_CHECKING:
@@ -100,7 +101,7 @@ class Target(ABC):
 
     def move(self, path: Path, destination: Path) -> None:
         for part, place in zip(self.parts(path), self.parts(destination), strict=True):
-            part.replace(place)
+            move(part, place)
 
     def files_in(self, folder: Path) -> list[Path]:
         return sorted(folder.glob(f"*{self.suffix}"))
