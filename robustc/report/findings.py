@@ -6,7 +6,7 @@ All of it is read from the report's figures, so a stored report has it too. None
 from robustc.console import percent
 from robustc.errors import some_of
 from robustc.report import summary
-from robustc.report.records import Level, Report
+from robustc.report.records import ENOUGH_IMAGES, Level, Report
 
 VERDICTS = {
     "good": "The figures can be trusted, and show no serious weakness. Check that they are high enough for your use.",
@@ -19,7 +19,9 @@ _FEWEST_IMAGES_OF_A_CLASS, _MOST_CLASSES_NAMED = 10, 10
 
 def weaknesses(report: Report) -> list[str]:
     """Each makes the verdict poor."""
-    return [*filter(None, (_far_under_its_teacher(report), _lost_classes(report)))]
+    rows = report.diagnostics.per_class
+    beyond_chance = any(row.robust == 0 and row.images >= _FEWEST_IMAGES_OF_A_CLASS for row in rows)
+    return [*filter(None, (_far_under_its_teacher(report), _lost_classes(report) if beyond_chance else None))]
 
 
 def level_of(report: Report) -> Level | None:
@@ -36,7 +38,11 @@ def reasons(report: Report) -> list[str]:
 def cautions(report: Report) -> list[str]:
     """They leave the verdict as it is."""
     light = summary.in_other_light(report) if summary.poor_lights(report) else None
-    return [*filter(None, (_lead_may_be_chance(report), light, summary.where_it_is_no_better(report)))]
+    lost = _lost_classes(report)
+    few = (
+        f"{lost} Each has too few test images to rule out chance." if lost and lost not in weaknesses(report) else None
+    )
+    return [*filter(None, (_lead_may_be_chance(report), few, light, summary.where_it_is_no_better(report)))]
 
 
 def other_warnings(report: Report) -> list[str]:
@@ -47,18 +53,20 @@ def other_warnings(report: Report) -> list[str]:
 
 def next_steps(report: Report) -> list[str]:
     level, ours = level_of(report), report.origin is None
-    weak, ready = level == "poor" or report.passed is False, level == "good" and report.passed is not False
+    weak, enough = level == "poor" or report.passed is False, report.images >= ENOUGH_IMAGES
+    ready = level == "good" and enough and not weak
     too_costly = bool(_far_under_its_teacher(report) or not _beats_guessing(report, report.robust))
     steps = {
         "Run 'robustc evaluate' again, to get a verdict.": level is None,
         "Remove the cause of each doubt, and evaluate again with a whole suite.": level == "doubtful",
         "Check that the labels and the preprocessing are right.": not _beats_guessing(report, report.clean),
         "Train for a smaller budget. 'robustc frontier' shows what each one costs.": ours and report.eps and too_costly,
-        "Add training images of the weakest classes, or merge any that look alike.": _lost_classes(report),
+        "Add training images of the weakest classes, or merge any that look alike.": weak and _lost_classes(report),
         "Train for longer or on more images, or choose a larger student.": ours and weak,
         "Train it under attack, starting from 'robustc recipes show harden'.": weak and not ours,
         "If the light will vary, train with data.light on, and on photos in that light.": ours
         and summary.poor_lights(report),
+        f"Evaluate on at least {ENOUGH_IMAGES} images.": not enough,
         "Before you quote the robust accuracy, evaluate with --suite standard.": report.suite in ("quick", "screened"),
         "Try it on new images from where it will be used, with 'robustc evaluate --data FOLDER'.": ready,
         "Make the files to ship with 'robustc export', which attacks them too.": ready and ours and report.student,
@@ -88,7 +96,7 @@ def _lost_classes(report: Report) -> str | None:
     rows = report.diagnostics.per_class
     lost = [row for row in rows if row.robust == 0]
     # Of a model that is no better than guessing, the verdict says that instead.
-    if not _beats_guessing(report, report.robust) or all(row.images < _FEWEST_IMAGES_OF_A_CLASS for row in lost):
+    if not _beats_guessing(report, report.robust) or not lost:
         return None
     return (
         f"In {len(lost):,} of its {len(rows):,} classes, not one image is classified correctly under attack: "

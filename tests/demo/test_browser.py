@@ -3,6 +3,7 @@
 import os
 import random
 import re
+import shutil
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -160,6 +161,19 @@ def test_not_sure_is_shown_and_never_hides_that_the_model_was_fooled(visit, demo
     for words in ("✕ Fooled", "Not sure", "it was still fooled", "Before (sure)", "After (not sure)"):
         assert words in visit.student.inner_text()
     assert "sure" not in visit.page.inner_text("[data-role=teacher]")
+
+
+def test_a_file_that_disagrees_with_the_student_says_why(visit, demo, request):
+    stale = demo.run.export_folder / "student.fp16.onnx"
+    shutil.copy(Path(__file__).parents[1] / "compatibility/format1/finished/export/student.onnx", stale)
+    request.addfinalizer(stale.unlink)
+    answers = robustc.Predictor(stale).logits(demo.gallery.images.transpose(0, 3, 1, 2).astype("float32") / 255)
+    clean = demo.usual_settings().at(0)
+    students = [demo.outcome(demo.student, pixels, clean).label for pixels in demo.gallery.images]
+    visit.choose("FGSM", "Exported files")
+    visit.thumbnails.nth(int((answers.argmax(1) != students).argmax())).click()
+    assert "student.fp16.onnx disagrees with the student. It was exported from other weights" in visit.settled()
+    assert visit.settled().count("disagrees") == 1
 
 
 def test_the_photo_can_be_dimmed_and_tinted(visit, demo):

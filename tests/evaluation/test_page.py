@@ -130,6 +130,7 @@ def test_the_confusions_can_be_read_on_any_screen_and_on_paper(opened, made_of):
 
 def test_a_long_list_of_classes_shows_every_weakest_one_and_opens_by_keyboard(opened):
     page = opened(report_of(200, 1, 30))
+    assert page.inner_text("#level h2") == "Verdict: good" and "In 30 of its 200" in page.inner_text("#cautions")
     assert page.locator("#classes tbody tr").count() == 30 and page.locator("#other-classes").is_hidden()
     page.keyboard.press("Tab")
     page.keyboard.press("Enter")
