@@ -10,7 +10,7 @@ from robustc.preprocessing import Preprocessing
 
 INPUT, OUTPUT = "pixels", "logits"
 CARD_KEY = "robustc"  # in the metadata
-THRESHOLD_KEY = "sure_threshold"  # likewise: the least largest logit that is sure, or null
+THRESHOLD_KEY = "sure_threshold"  # in the metadata: the least largest logit that is sure, or null
 
 
 def preprocessing_metadata(preprocessing: Preprocessing) -> dict[str, str]:

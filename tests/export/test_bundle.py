@@ -113,10 +113,8 @@ def test_a_bundle_holds_only_files_that_passed_with_its_threshold(bundle, monkey
     result = cli(*words)
     assert result.exit_code == 0 and "leaves out the earlier student.int8.onnx" in result.stderr
     assert {path.name for path in (run / "export/bundle").iterdir()} == OTHERS | {"student.onnx", "notes.txt"}
-    assert (
-        robustc.Predictor(run / "export/bundle/student.onnx").threshold
-        == open_run(run).manifest().abstention.cuts[0].threshold
-    )
+    lowest = open_run(run).manifest().abstention.cuts[0].threshold
+    assert robustc.Predictor(run / "export/bundle/student.onnx").threshold == lowest
 
 
 def test_the_web_runtime_is_checked_and_comes_without_npm_too(bundle, monkeypatch):
