@@ -35,13 +35,12 @@ class Sureness(nn.Module):
         return _sum(along * along, gain * _SMALL) / _sum(features * features, _SMALL, _TINY)
 
     @classmethod
-    def fitted(cls, train: Tensor, strangers: Tensor | None, features: Tensor, logits: Tensor) -> "Sureness":
-        """From the features of training images and of any strangers, and the validation images' features and logits."""
+    def fitted(cls, train: Tensor, strangers: list[Tensor], features: Tensor, logits: Tensor) -> "Sureness":
+        """From the features of training images and of each kind of stranger, and the validation images' outputs."""
         moments = _moments(train)
         held = torch.linalg.eigvalsh(moments).flip(0).cumsum(0)
         count = min(int((held < _SHARE_HELD).sum()) + 1, _MOST_DIRECTIONS, -(-len(train) // _IMAGES_PER_DIRECTION))
-        if strangers is not None:
-            moments -= _AGAINST_STRANGERS * _moments(strangers)
+        moments -= _AGAINST_STRANGERS * sum(map(_moments, strangers))
         fitted = cls(torch.linalg.eigh(moments).eigenvectors.T[-count:], torch.ones(()), torch.zeros(()))
         familiarity, lead = fitted._familiarity(features), logits.amax(1) - logits.mean(1)
         spreads = [each.std(correction=0).clamp_min(_LEAST_SPREAD) for each in (lead, familiarity)]

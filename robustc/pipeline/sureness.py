@@ -7,7 +7,7 @@ import torch
 from robustc.abstention import choose_abstention
 from robustc.data.batches import in_order
 from robustc.data.listing import Split
-from robustc.data.strangers import load_strangers
+from robustc.data.strangers import load_strangers, pictures_of_nothing
 from robustc.evaluation.suite import measuring
 from robustc.files import file_hash
 from robustc.models.model import default_batch_size
@@ -53,7 +53,8 @@ class FittingSureness(Stage):
 
         train, val = data.train.first(_MOST_IMAGES), data.val.first(_MOST_IMAGES)
         with measuring(device):
-            strangers = outputs(self._strangers).features if self._strangers else None
+            kinds = filter(None, [pictures_of_nothing(data.image_size, data.channels), self._strangers])
+            strangers = [outputs(kind).features for kind in kinds]
             sureness = Sureness.fitted(outputs(train).features, strangers, *(held_out := outputs(val)))
         scores, answers = sureness(*held_out).max(1)
         abstention = choose_abstention(scores.numpy(), answers.numpy() == val.labels)

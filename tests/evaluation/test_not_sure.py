@@ -138,13 +138,14 @@ def test_the_threshold_keeps_most_right_answers_and_a_goal_moves_it():
 
 def test_given_strangers_become_less_sure_than_they_were():
     torch.manual_seed(0)
-    own, strangers, other_strangers, held_out = torch.randn(4, 300, 32) * 0.97 ** torch.arange(32)
+    own, strangers, other_strangers, held_out = torch.randn(4, 300, 48) * 0.97 ** torch.arange(48)
+    own[:, 32:] = strangers[:, 32:] = other_strangers[:, 32:] = held_out[:, 32:] = 0
     strangers[:, 12:16] *= 8
     other_strangers[:, 12:16] *= 8
     logits = torch.zeros(300, 2)
     logits[::2, 0] = 0.1
     areas = []
-    for given in (None, strangers):
+    for given in ([], [strangers]):
         sureness = Sureness.fitted(own, given, held_out, logits)
         areas.append(auroc(*(sureness(each, logits).amax(1)[:60].numpy() for each in (held_out, other_strangers))))
     assert areas[0] < 0.5 and areas[1] > 0.9

@@ -199,5 +199,6 @@ def test_a_hub_students_run_opens_and_teaches_without_the_hub(repository, no_rep
     student = robustc.load(run)
     x = X[:, :1, : student.spec.image_size, : student.spec.image_size]
     classes = Run(Path(run)).manifest().classes
+    student.sureness = None
     assert student(x).any()
     torch.testing.assert_close(as_teacher(ARCH, run, classes, size=x.shape[-1], channels=1)(x), student(x))

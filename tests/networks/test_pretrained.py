@@ -207,6 +207,7 @@ def test_an_imagenet_head_serves_a_subset_of_its_classes_by_name(tmp_path):
 @pytest.mark.slow
 def test_a_runs_weights_alone_bring_their_preprocessing_and_classes(robust_run, tmp_path):
     student, x = robustc.load(robust_run), sample_pixels(4)[0]
+    student.sureness = None
     alone = (robust_run / "student.safetensors").rename(tmp_path / "copy.safetensors")
     ours = as_teacher("resnet18", alone, ["Bag", "Coat"], size=28, channels=1, width=0.125)
     torch.testing.assert_close(ours(x), student(x)[:, [8, 4]])

@@ -113,6 +113,7 @@ def test_a_dry_run_estimates_and_writes_nothing(monkeypatch, tmp_path):
     assert [(stage["name"], stage["role"], stage["steps"]) for stage in plan["stages"]] == [
         ("harden teacher", "teacher", 3),
         ("train student", "student", 4000),
+        ("fit sureness", "sureness", 0),
         ("evaluate", "evaluation", 0),
     ]
     assert plan["estimated_seconds"] > 0 and plan["estimated_memory_bytes"] > 1e8

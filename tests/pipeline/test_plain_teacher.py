@@ -100,7 +100,7 @@ def test_rates_suit_the_network(capsys):
 def test_a_teacher_gets_the_classes_in_the_cheapest_way_that_serves(vit, changes, first, method):
     teacher, *rest = planned(vit | changes)
     assert (teacher.name, teacher.method) == (first, method)
-    assert [stage.name for stage in rest] == ["label images", "train student", "evaluate"]
+    assert [stage.name for stage in rest] == ["label images", "train student", "fit sureness", "evaluate"]
     assert method == "head" or teacher.job.recipe.train.lr == 1e-4
 
 
@@ -122,7 +122,7 @@ def test_another_kind_of_teacher_is_asked_alike_and_a_files_own_method_stands():
 @pytest.mark.slow
 def test_a_dry_run_times_every_stage_and_writes_nothing(vit):
     plan = json.loads(cli("distill", "photos", *sets(vit | {"teacher.views": 10**6}), "--dry-run", "--json").stdout)
-    assert [stage["steps"] for stage in plan["stages"]] == [0, 0, 500, 0]
+    assert [stage["steps"] for stage in plan["stages"]] == [0, 0, 500, 0, 0]
     assert plan["stages"][1]["estimated_seconds"] > 0 and not Path("runs").exists()
     assert not Path("cache/teachers").exists()
 
@@ -148,7 +148,7 @@ def test_each_stored_answer_is_the_teachers_for_that_very_image_and_none_is_aske
     np.savez("mixed.npz", image=np.concatenate([shoes, np.load("more.npz")["image"][:20]]))
     keys = photos | {"data.unlabelled": "mixed.npz", "teacher.views": 40, "data.limit": 90}
     robustc.distill("photos", sets(keys)[1::2])
-    teacher, labelling, _ = planned(keys)
+    teacher, labelling, *_ = planned(keys)
     job, stored = labelling.labelled()
     assert len(job.data.other) == 40
     # Even this weak teacher tells most shoes from the three kinds of clothes.

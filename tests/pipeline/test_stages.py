@@ -27,7 +27,7 @@ def names(recipe, overrides):
 
 def test_a_natural_model_that_the_method_and_the_demo_both_need_is_trained_once():
     overrides = TAUGHT | {"method.name": "kd_swa", "natural_twin": True, "train.epochs": 1}
-    order = ["harden teacher", "train natural model", "train student", "copy natural model"]
+    order = ["harden teacher", "train natural model", "train student", "fit sureness", "copy natural model"]
     assert names("quickstart", overrides) == order
     messages = cli("distill", "quickstart", *sets(overrides), "--out", "run").stderr
     assert messages.count(" by natural on ") == 1
@@ -38,9 +38,9 @@ def test_a_natural_model_that_the_method_and_the_demo_both_need_is_trained_once(
 def test_a_teachers_own_teacher_is_not_needed_once_it_is_done():
     chain = TAUGHT | {"teacher.recipe": "quickstart", "teacher.set.teacher.set.train.max_steps": 1}
     chain |= {"teacher.set.train.max_steps": 1, "train.max_steps": 1}
-    assert names("quickstart", chain) == ["harden teacher", "harden teacher", "train student"]
+    assert names("quickstart", chain) == ["harden teacher", "harden teacher", "train student", "fit sureness"]
     robustc.distill("quickstart", chain)
-    assert names("quickstart", chain) == ["harden teacher", "train student"]
+    assert names("quickstart", chain) == ["harden teacher", "train student", "fit sureness"]
 
 
 def test_resuming_on_another_path_keeps_the_teacher_and_another_teacher_is_refused_before_it_trains(monkeypatch):
