@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from robustc.abstention import with_goal
+from robustc.abstention import NO_THRESHOLD, with_goal
 from robustc.console import say, warn
 from robustc.data.images import from_array
 from robustc.data.sources.files import images_under
@@ -48,7 +48,7 @@ class Predictor:
 
     def _open_fallback(self, name: str, first: Path, device: str) -> Runtime:
         if self.threshold is None:
-            raise InputError(f"{first} has no threshold for 'not sure'. Leave out --fallback, or train a new student.")
+            raise InputError(f"--fallback: {NO_THRESHOLD}")
         runtime = _open_if_exported(Path(name).expanduser(), device)
         if runtime is None:
             from robustc.fallback import open_fallback
@@ -111,7 +111,7 @@ def predict_files(model: str | os.PathLike[str], inputs: Any, top: int | None, *
     predictor = Predictor(model, **options)
     rows = predictor.predict(images, top)
     if predictor.threshold is None:
-        say("This model has no threshold for 'not sure', so it always answers. A newly trained student has one.")
+        say(f"Every image is answered, since {NO_THRESHOLD}")
     return rows
 
 

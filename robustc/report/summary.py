@@ -67,7 +67,7 @@ def when_not_sure(report: Report) -> list[str]:
         )
     if pair := report.with_fallback:
         lines.append(
-            f"Handing the other {percent(pair.handed_on)} to {pair.name} gives {percent(pair.clean)} clean and "
+            f"It hands {percent(pair.handed_on)} to {pair.name}. Together they get {percent(pair.clean)} clean and "
             f"{percent(pair.robust)} robust, in a mean of {pair.latency_ms:.3g} ms in place of "
             f"{pair.alone_latency_ms:.3g}. An attack that makes it hand an image on counts as a success."
         )
