@@ -47,15 +47,14 @@ async function openCamera() {
   if (!stream) return tell("No camera could be opened. Browsers allow one only on localhost or HTTPS, and only if you agree.");
   const dialog = one("#viewfinder"), video = dialog.querySelector("video");
   video.srcObject = stream;
-  dialog.returnValue = "";
-  dialog.onclose = () => {
-    if (dialog.returnValue === "take" && video.videoWidth) {
-      const canvas = Object.assign(document.createElement("canvas"), { width: video.videoWidth, height: video.videoHeight });
-      canvas.getContext("2d").drawImage(video, 0, 0);
-      canvas.toBlob(addPhoto);
-    }
-    for (const track of stream.getTracks()) track.stop();
+  // Before the dialog closes, since a hidden video may have no frame to draw.
+  dialog.onsubmit = ({ submitter }) => {
+    if (submitter.value !== "take" || !video.videoWidth) return;
+    const canvas = Object.assign(document.createElement("canvas"), { width: video.videoWidth, height: video.videoHeight });
+    canvas.getContext("2d").drawImage(video, 0, 0);
+    canvas.toBlob(addPhoto);
   };
+  dialog.onclose = () => stream.getTracks().forEach((track) => track.stop());
   dialog.showModal();
 }
 

@@ -11,9 +11,6 @@ from functools import partial
 import pytest
 
 import robustc
-from helpers import sample_pixels
-from robustc.abstention import choose_abstention
-from robustc.runs import Run
 from robustc_app.service import Demo
 
 
@@ -49,9 +46,6 @@ def serving():
 @pytest.fixture(scope="session")
 def demo_run(train_once, tmp_path_factory):
     run = shutil.copytree(train_once("starship"), tmp_path_factory.mktemp("demo") / "run")
-    x, labels = sample_pixels(100)
-    logits = robustc.load(run)(x).detach()
-    Run(run).update_manifest(abstention=choose_abstention(logits.amax(1).numpy(), (logits.argmax(1) == labels).numpy()))
     robustc.export(run, target=["onnx", "litert"], limit=4, max_drop=100)
     return run
 

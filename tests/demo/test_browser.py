@@ -6,6 +6,7 @@ import re
 import shutil
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import pillow_heif
@@ -144,7 +145,7 @@ def test_a_photo_of_ones_own_shows_stays_and_is_neither_right_nor_wrong(visit):
             paste()
         assert "one plain colour" in visit.settled()
     page.get_by_role("button", name="Camera").click()
-    page.wait_for_function("document.querySelector('video').currentTime > 0")
+    page.evaluate("new Promise((shown) => document.querySelector('video').requestVideoFrameCallback(shown))")
     with visit.adding_a_photo():
         page.keyboard.press("Enter")
     assert "one plain colour" not in visit.settled()
@@ -152,10 +153,15 @@ def test_a_photo_of_ones_own_shows_stays_and_is_neither_right_nor_wrong(visit):
 
 def test_not_sure_is_shown_and_never_hides_that_the_model_was_fooled(visit, demo):
     visit.choose("PGD")
-    row, settings = int(visit.page.input_value("[name=image]")), replace(demo.usual_settings(), attack="PGD")
-    pixels, threshold = demo.gallery.images[row], demo.manifest.abstention.threshold
-    outcomes = ((budget, demo.outcome(demo.student, pixels, settings.at(budget))) for budget in range(30, 120, 5))
-    budget = next(at for at, it in outcomes if it.after.argmax() != it.label and it.after.max() < threshold)
+    settings, threshold = replace(demo.usual_settings(), attack="PGD"), demo.manifest.abstention.threshold
+
+    def just_fooled(row, budget):
+        it = demo.outcome(demo.student, demo.gallery.images[row], settings.at(budget))
+        right = it.label == demo.gallery.labels[row]
+        return right and it.after.argmax() != it.label and it.before.max() >= threshold > it.after.max()
+
+    row, budget = next(pair for pair in product(range(len(demo.gallery)), (25, 40, 55)) if just_fooled(*pair))
+    visit.thumbnails.nth(row).click()
     visit.budget.fill(str(budget))
     visit.settled()
     for words in ("✕ Fooled", "Not sure", "it was still fooled", "Before (sure)", "After (not sure)"):
