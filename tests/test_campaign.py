@@ -5,8 +5,10 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -49,16 +51,31 @@ def test_a_step_that_fails_or_hangs_costs_only_itself():
 
 def test_steps_share_the_gpu_unless_they_are_timed(monkeypatch):
     monkeypatch.setattr(runner, "_AT_ONCE", 4)
-    code, state = "began = time.time(); time.sleep(0.5); print(began, time.time())", State(False, 20)
-    carry_on([step(name, code, timed=name == "c") for name in "abcd"], state)
-    a, b, c, d = (list(map(float, state.records[name].result.split())) for name in "abcd")
-    assert b[0] < a[1] and max(a[1], b[1]) < c[0] and c[1] < d[0]
+    meeting = "open('{}.began', 'w')\nwhile not os.path.exists('{}.began'): time.sleep(0.01)"
+    steps = [step("a", meeting.format("a", "b")), step("b", meeting.format("b", "a")), step("c", "", timed=True)]
+    state, finished_before = State(False, 20), {}
+
+    class Noted(runner.Running):
+        def __init__(self, step, out):
+            finished_before[step.name] = "".join(sorted(state.records))
+            super().__init__(step, out)
+
+    monkeypatch.setattr(runner, "Running", Noted)
+    carry_on([*steps, step("d", "")], state)
+    assert finished_before == {"a": "", "b": "", "c": "ab", "d": "abc"} and all(map(state.passed, "abcd"))
 
 
-def test_a_step_that_is_cut_off_saves_and_goes_on():
-    code = "try:\n os.path.exists('saved') or time.sleep(600)\nexcept KeyboardInterrupt:\n open('saved', 'w')"
+def test_a_step_that_is_cut_off_saves_and_goes_on(monkeypatch):
+    clock = SimpleNamespace(monotonic=lambda: 1000 * Path("began").exists(), sleep=time.sleep)
+    monkeypatch.setattr(runner, "time", clock)
+    code = """
+try:
+    open('began', 'w')
+    os.path.exists('saved') or time.sleep(600)
+except KeyboardInterrupt:
+    open('saved', 'w')"""
     steps, state = [step("trains", code, resumes=True), step("later", "", needs=("trains",))], State(False, 20)
-    assert carry_on(steps, state, 2) == ["trains", "later"] and not state.records
+    assert carry_on(steps, state) == ["trains", "later"] and not state.records
     assert carry_on(steps, state) == [] and state.passed("later")
 
 
