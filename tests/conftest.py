@@ -22,14 +22,19 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--pretend-gpu", action="store_true", help="run only the gpu tests, on a pretend GPU")
+    parser.addoption("--sweeps", action="store_true", help="also run the exhaustive sweeps, as before a release")
 
 
 def pytest_collection_modifyitems(config, items):
-    if config.option.pretend_gpu:
-        chosen = [item for item in items if item.get_closest_marker("gpu") and not item.get_closest_marker("real_gpu")]
-        config.hook.pytest_deselected(items=[item for item in items if item not in chosen])
-        items[:] = chosen
-    elif not torch.cuda.is_available():
+    def wanted(item):
+        marks = {mark.name for mark in item.iter_markers()}
+        if config.option.pretend_gpu:
+            return "gpu" in marks and "real_gpu" not in marks
+        return config.option.sweeps or "sweep" not in marks
+
+    config.hook.pytest_deselected(items=[item for item in items if not wanted(item)])
+    items[:] = filter(wanted, items)
+    if not config.option.pretend_gpu and not torch.cuda.is_available():
         for item in items:
             if item.get_closest_marker("gpu"):
                 item.add_marker(pytest.mark.skip(reason="needs a CUDA device"))

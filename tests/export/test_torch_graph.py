@@ -42,10 +42,10 @@ def sums_fit_16_bits(graph):
     [
         ("resnet18", {"stem_stride": 4}),
         ("mobilenetv2", {}),
-        ("wrn-10-2", {"width": 1}),
+        pytest.param("wrn-10-2", {"width": 1}, marks=pytest.mark.sweep),
         ("timm/test_vit", {"input_size": 48}),
-        ("timm/test_efficientnet", {}),
-        ("timm/test_convnext", {}),
+        pytest.param("timm/test_efficientnet", {}, marks=pytest.mark.sweep),
+        pytest.param("timm/test_convnext", {}, marks=pytest.mark.sweep),
     ],
 )
 def test_each_precision_and_its_graph_in_pytorch(arch, shape):

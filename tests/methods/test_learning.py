@@ -32,6 +32,7 @@ def test_robust_methods_hold_under_attack(train_once, method):
     assert robust["robust"] > report(train_once("natural"))["robust"] + 25
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("method", [name for name in METHODS if name not in (*MAIN, "natural", "at_prm")])
 def test_every_baseline_learns_to_hold_under_attack(train_once, no_report, method):
     overrides = LEARNING | {"train.lr": 0.05, "train.epochs": 2, "teacher.run": train_once("pgd_at")}

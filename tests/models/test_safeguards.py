@@ -90,7 +90,7 @@ def test_even_a_little_randomness_fails_the_gate(measured):
     assert report["suite"] == "quick" and not report["passed"] and "other answers each time" in str(report["warnings"])
 
 
-@pytest.mark.parametrize("roughness", [1.5, 4])
+@pytest.mark.parametrize("roughness", [pytest.param(1.5, marks=pytest.mark.sweep), 4])
 def test_a_ripple_that_only_roughens_the_gradients_gains_nothing(measured, roughness):
     honest, masked = measured(lambda x: x), measured(lambda x: x + torch.sin(roughness * 1e3 * x) / 1e3)
     assert honest["passed"] and "eot" not in [each["name"] for each in honest["attack_details"]]
