@@ -6,31 +6,8 @@ theme: {name: readthedocs, highlightjs: false}
 extra_css: [site.css]
 validation: {omitted_files: warn, absolute_links: warn, unrecognized_links: warn, anchors: warn}
 nav:
-  - Start:
-      - index.md
-      - ideas.md
-      - platforms.md
-  - Do the job:
-      - photos.md
-      - own-model.md
-      - report.md
-      - light.md
-      - not-sure.md
-      - threats.md
-      - demo.md
-      - export.md
-  - Go further:
-      - data.md
-      - teachers.md
-      - training.md
-      - methods.md
-      - comparison.md
-      - speed.md
-      - offline.md
-  - Reference:
-      - evaluation.md
-      - models.md
-      - weights.md
-      - recipes.md
-      - python.md
-      - json.md
+  - Start: [index.md, ideas.md]
+  - Guides: [photos.md, own-model.md, export.md, not-sure.md, report.md, demo.md]
+  - results.md
+  - In depth: [data.md, light.md, threats.md, teachers.md, training.md, methods.md, evaluation.md, platforms.md]
+  - Reference: [recipes.md, models.md, weights.md, python.md, json.md]

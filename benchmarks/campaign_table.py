@@ -1,4 +1,4 @@
-"""Prints the GPU campaign's tables for docs/speed.md, from its archive.
+"""Prints the GPU campaign's tables for docs/results.md, from its archive.
 
 python benchmarks/campaign_table.py runs/campaign/archive
 """

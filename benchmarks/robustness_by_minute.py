@@ -1,7 +1,7 @@
 """Robust accuracy against minutes of training: `cifar10_hour`, plain PGD-10 training, and ART's, on one network.
 
 pip install adversarial-robustness-toolbox
-python benchmarks/robustness_by_minute.py --plot docs/by-minute.png
+python benchmarks/robustness_by_minute.py --plot by-minute.png
 
 The three trainers are first timed in turns, for which the machine must be quiet. Each point is then a run of its own,
 with as many steps as fit and the whole schedule squeezed into them. Repeat the command to go on after a stop.

@@ -11,6 +11,8 @@ from robustc.recipe.schema import Recipe, Teacher
 
 ROOT = Path(__file__).parents[1]
 MARK = "<!-- The rest is written by scripts/make_reference.py. -->\n"
+USUAL = ["data.source", "data.unlabelled", "data.fit", "data.light", "threat.eps", "teacher.arch", "student.arch"]
+USUAL += ["student.weights", "student.input_size", "method.name", "train.epochs", "train.minutes"]
 
 
 def rows(model, prefix=""):
@@ -24,7 +26,10 @@ def rows(model, prefix=""):
 
 
 def recipe_keys():
-    return "| Key | Default | Meaning |\n|---|---|---|\n" + "".join(rows(Recipe))
+    every = {row.split("`")[1]: row for row in rows(Recipe)}
+    tables = {"The keys that people change": [every.pop(key) for key in USUAL], "The other keys": every.values()}
+    heading = "| Key | Default | Meaning |\n|---|---|---|\n"
+    return "\n".join(f"## {title}\n\n{heading}{''.join(table)}" for title, table in tables.items())
 
 
 def python_interface():

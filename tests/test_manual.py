@@ -66,14 +66,14 @@ def test_every_command_in_the_manual_parses_and_its_help_names_no_python_type():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("guide", ["photos.md", "own-model.md"])
-def test_a_guide_runs_from_top_to_bottom(guide, monkeypatch):
+@pytest.mark.parametrize("guides", ["photos not-sure export", "own-model"])
+def test_the_guides_run_from_top_to_bottom(guides, monkeypatch):
     write_scenes(Path("my_photos"), {"train/ants": 10, "train/bees": 10, "test/ants": 2, "test/bees": 2})
     shutil.copy(write_scenes(Path("more_photos"), {".": 4}, seed=50) / "0050.png", "new_photo.jpg")
+    write_scenes(Path("other_photos"), {".": 2}, seed=60)
     torch.save(torchvision.models.resnet18(num_classes=2).state_dict(), "mine.pt")
     monkeypatch.setattr("robustc_app.server.serve", lambda run, others, stated, *_: Demo(run, others, "cpu", stated))
-    Path(guide).write_text((ROOT / "docs" / guide).read_text().partition("## Measured")[0])
-    for words in commands(Path(guide)):
+    for words in (words for guide in guides.split() for words in commands(ROOT / f"docs/{guide}.md")):
         result = cli(*words, *SHORTENED.get(" ".join(words[:2]), SHORTENED.get(words[0], [])))
         assert result.exit_code in ((0, 3) if "--min-robust" in words else (0,)), (words, result.stderr)
 

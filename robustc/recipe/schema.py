@@ -357,7 +357,7 @@ class Train(Strict):
     max_steps: Count | None = None
     """Stop after this many steps, with the schedule squeezed to fit."""
     optimizer: Annotated[str, one_of("sgd", "adamw", "muon")] = "sgd"
-    """`sgd`, [`muon`](training.md#more-from-each-minute), or `adamw`, under which biases, norms and a ViT's embeddings
+    """`sgd`, [`muon`](training.md#speed), or `adamw`, under which biases, norms and a ViT's embeddings
     do not decay."""
     lr: Annotated[Literal["auto"] | Positive, _or_auto(Positive)] = 0.1
     """The peak rate, or `auto` for [one that suits](teachers.md#rates) the network and the optimiser."""
@@ -398,7 +398,7 @@ class Train(Strict):
     device: Annotated[str, AfterValidator(_device)] = "auto"
     """`auto`, `cpu`, `mps` (Apple's GPU, which `auto` never takes), `cuda` or `cuda:N`."""
     tuned: bool = True
-    """`false` selects the plain path. See [speed](speed.md)."""
+    """`false` selects the plain path. See [speed](training.md#speed)."""
     capture: bool = True
     """On the tuned path, use a CUDA graph."""
     compile: bool = False

@@ -98,7 +98,7 @@ def test_every_flag_and_recipe_in_the_manual_exists():
     for command in waiting:
         waiting += getattr(command, "commands", {}).values()
     flags = {flag for command in waiting for parameter in command.params for flag in parameter.opts}
-    manual = "".join(page.read_text() for page in DOCS.glob("*.md") if page.stem not in ("speed", "offline"))
+    manual = "".join(page.read_text() for page in DOCS.glob("*.md"))
     named = set(re.findall(r"`(--[a-z-]+)", manual))
     assert len(named) > 30 and named <= flags
     table = (DOCS / "recipes.md").read_text().partition("| Shipped |")[2].partition("\n\n")[0]
