@@ -161,7 +161,8 @@ class Evaluation:
                 top = logits.topk(2).values
                 predictions[rows] = predicted(logits).cpu().numpy()
                 confidences[rows] = logits.softmax(1).amax(1).nan_to_num(0).cpu().numpy()
-                margins[rows], sureness[rows] = (top[:, 0] - top[:, 1]).cpu().numpy(), top[:, 0].cpu().numpy()
+                margins[rows] = (top[:, 0] - top[:, 1]).cpu().numpy()
+                sureness[rows] = top[:, 0].nan_to_num(-torch.inf).cpu().numpy()
                 advance(len(x))
         return predictions, confidences, margins, sureness
 

@@ -71,6 +71,14 @@ def test_the_figures_are_the_closed_form_ones_for_a_linear_model():
     assert found.handed_on == pytest.approx(100 * (~sure).mean(), abs=0.01)
 
 
+def test_a_nan_is_no_answer_and_counts_for_the_attacker():
+    model = model_of(lambda x: torch.stack([(x.mean((1, 2, 3)) - 0.5).sqrt() + 2, x.mean((1, 2, 3))], 1), 2)
+    images = Split(np.uint8([10, 20, 230, 240]).reshape(4, 1, 1, 1), np.zeros(4, np.int64))
+    request = read_request(ThreatRecord(norm="linf", eps=0.01), attacks="pgd-2")
+    found = measure_abstention(run_suite(model, images, request), request, 1.0)
+    assert (found.answered, found.right_when_sure, found.fooled_and_sure) == (50, 100, 50)
+
+
 def plain_pgd_wins(network, x, eps, how_near):
     """Shares no code with robustc's attacks. `how_near` is at least 0 where the attacker has won."""
     torch.manual_seed(1)
