@@ -12,10 +12,11 @@ DESKTOP, PHONE = {"width": 1280, "height": 720}, {"width": 390, "height": 700}
 
 
 @contextmanager
-def chromium():
+def chromium(*flags, **context):
     program = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
     if program is None:
         pytest.skip("needs Chromium: apt install chromium")
     expect.set_options(timeout=60_000)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=[*OFFLINE, FAKE_CAMERA]).new_context()
+        launched = playwright.chromium.launch(executable_path=program, args=[*OFFLINE, FAKE_CAMERA, *flags])
+        yield launched.new_context(**context)

@@ -32,12 +32,6 @@ class Column:
         return self.network.size.macs if self.network.size else 0
 
     @property
-    def threshold(self) -> float | None:
-        """It is sure when its largest logit reaches this. Only robustc's newer students have one."""
-        card = self.network.card
-        return card.abstention.threshold if card and card.abstention else None
-
-    @property
     def about(self) -> str:
         size, card = self.network.size, self.network.card
         parts = [f"{size.arch}, {compact(size.parameters)} parameters"] if size else ["an exported file"]

@@ -147,7 +147,7 @@ class Demo:
             label = int(before.argmax()) if settings.label is None else settings.label
             attacked = int(before.argmax()) == label != settings.target
             x_adv = attack_image(model.network, x, label, settings) if attacked else x
-            return Outcome(label, attacked, x, x_adv, before, _logits(model, x_adv), model.threshold)
+            return Outcome(label, attacked, x, x_adv, before, _logits(model, x_adv), model.network.threshold)
 
     def told(self, outcome: Outcome, settings: Settings) -> dict[str, Any]:
         before, after = int(outcome.before.argmax()), int(outcome.after.argmax())

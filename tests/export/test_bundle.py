@@ -14,9 +14,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import robustc
+from browser import chromium
 from helpers import TINY, cli, cli_json, refused, scene
 from robustc.data.images import fitted
 from robustc.files import cache_folder
@@ -31,8 +32,6 @@ ROOT = Path(__file__).parents[2]
 CLASSES = ["</script><img src=x onerror=document.title=1>", "{{ 7 * 7 }} \"'\\ &amp;", "薔薇 🌹"]
 MODELS = {"student.onnx", "student.int8.onnx", "student.fp32.tflite", "student.int8.tflite"}
 OTHERS = {"labels.txt", "predict.py", "requirements.txt", "index.html", "MODEL_CARD.md"}
-CHROMIUM_FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
-CHROMIUM_FLAGS += ["--use-fake-device-for-media-stream", "--use-fake-ui-for-media-stream"]
 
 
 def shapes(number, size):
@@ -134,13 +133,8 @@ def test_the_web_runtime_is_checked_and_comes_without_npm_too(bundle, monkeypatc
 
 @pytest.fixture(scope="module")
 def browser():
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    if chromium is None:
-        pytest.skip("needs Chromium: apt install chromium")
-    expect.set_options(timeout=60_000)
-    with sync_playwright() as playwright:
-        launched = playwright.chromium.launch(executable_path=chromium, args=CHROMIUM_FLAGS)
-        yield launched.new_context(offline=True, viewport={"width": 360, "height": 700})
+    with chromium("--use-fake-ui-for-media-stream", offline=True, viewport={"width": 360, "height": 700}) as context:
+        yield context
 
 
 def test_the_page_gives_the_same_answers_from_a_disk_with_no_network(browser, bundle, photos, expected):
