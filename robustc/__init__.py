@@ -188,7 +188,7 @@ def export(
     max_drop: float = 1.0,
     limit: int | None = 1000,
     data: _Path | None = None,
-    suite: str = "quick",
+    suite: str = "screened",
     device: str = "auto",
     min_clean: float | None = None,
     min_robust: float | None = None,

@@ -2,10 +2,11 @@
 
 SUITES = {  # the weakest first
     "quick": ("pgd-20", "apgd-t-20x3"),
-    "screened": ("apgd-ce-20", "screen-t", "finish-t"),
+    "screened": ("apgd-ce-10", "finish-t"),
     "standard": ("apgd-ce", "apgd-t"),
     "full": ("apgd-ce", "apgd-t", "fab-t", "square"),
 }
+DEFAULT_SUITE = "screened"
 CUSTOM, BLACK_BOX = "custom", "black-box"  # attacks that were named, and those left for a model with no gradients
 
 LIGHT_TITLES = {

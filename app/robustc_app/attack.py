@@ -3,18 +3,17 @@
 from contextlib import suppress
 from types import SimpleNamespace
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from robustc.attacks.catalog import FINISH, SCREEN, named_attack
+from robustc.attacks.catalog import named_attack
 from robustc.attacks.corruptions import corrupted
-from robustc.attacks.screen import worth_finishing
 from robustc.attacks.search import Logits, Search, Victim
 from robustc.attacks.threat import Threat
 from robustc.hardware import reseed
 from robustc.models.model import Model
 from robustc.norms import norm_of
+from robustc.suites import DEFAULT_SUITE, SUITES
 from robustc_app.settings import ATTACKS, CORRUPTION, STRONG, Settings
 
 _SHRINK = 0.98
@@ -33,7 +32,7 @@ class _ToTheEnd(Search):
     """An evaluation stops at the boundary, where every model is unsure. The demo lets the attack run on."""
 
     def settle(self, x_adv: Tensor, wrong: Tensor, state: SimpleNamespace | None = None) -> None:
-        pass
+        self.fooled |= wrong.any()  # so that no further try begins
 
 
 class _Attempt:
@@ -43,13 +42,12 @@ class _Attempt:
         self._model, self._x, self._label, self._settings = model, x, label, settings
         self.best, self.harm = x, -torch.inf  # above 0, the attack has won
 
-    def run(self, name: str, round_number: int = 0) -> Search:
+    def run(self, name: str, round_number: int = 0) -> None:
         """It does nothing once an earlier attack has won."""
         labels = torch.tensor([self._label if self._settings.target is None else 0], device=self._x.device)
         search = _ToTheEnd(Victim(self.ask, self.ask, self.ask), self._settings.threat, self._x, labels)
         if self.harm <= 0:
             named_attack(name).run(search, round_number)
-        return search
 
     def ask(self, x_adv: Tensor) -> Tensor:
         if self._settings.abandoned.is_set():
@@ -82,27 +80,12 @@ def attack_image(model: Model, x: Tensor, label: int, settings: Settings) -> Ten
     attempt, kind = _Attempt(model.gradients, x, label, settings), ATTACKS[settings.attack]
     with suppress(_HarmedEnoughError):
         if settings.attack == STRONG:
-            _as_in_a_report(attempt, model, x, settings)
+            for name in ("pgd-20", *SUITES[DEFAULT_SUITE]):
+                attempt.run(name)
         else:
             for place in range(named_attack(kind).rounds):  # only a patch has more than one
                 attempt.run(kind if kind == "fgsm" else f"{kind}-{settings.steps}", place)
     return attempt.best
-
-
-def _as_in_a_report(attempt: _Attempt, model: Model, x: Tensor, settings: Settings) -> None:
-    """The standard suite's attacks. As in the screened suite, each runs in full only if a short try came near."""
-    attempt.run("pgd-20")
-    if settings.target is not None:
-        attempt.run("apgd-ce")
-        return
-    with torch.no_grad():
-        first, second = model.logits(x).topk(2).values.T.cpu().numpy()
-    screens = [attempt.run(SCREEN, rank) for rank in range(named_attack(SCREEN).rounds_for(len(model.classes)))]
-    if worth_finishing(np.array(-attempt.harm), first - second).item():
-        attempt.run("apgd-ce")
-    for rank, screen in enumerate(screens):
-        if worth_finishing(screen.margins_left.cpu().numpy(), first - second).item():
-            attempt.run(FINISH, rank)
 
 
 def _rest(logits: Tensor, left_out: int) -> Tensor:

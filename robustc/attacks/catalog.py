@@ -20,7 +20,7 @@ from robustc.errors import InputError, near_match
 from robustc.norms import NORMS, norm_of
 
 Access = Literal["one-step", "iterative", "black-box"]
-SCREEN, FINISH = "screen-t", "finish-t"
+_SCREENS = "screen-t", "finish-t"  # each takes all its targets in one round
 
 
 class Kind(NamedTuple):
@@ -40,8 +40,8 @@ KINDS = {
     "cw": Kind("PGD on the CW margin", "iterative", 20),
     "apgd-ce": Kind("APGD on cross-entropy", "iterative", 100),
     "apgd-t": Kind("Targeted APGD", "iterative", 100, 9, targeted=True),
-    SCREEN: Kind("A screen by short targeted APGD", "iterative", 10, 9, targeted=True),
-    FINISH: Kind("Targeted APGD where the screen came near", "iterative", 100, 9, targeted=True),
+    "screen-t": Kind("A screen by short targeted attacks", "iterative", 10, 9, targeted=True),
+    "finish-t": Kind("Targeted attacks, longer wherever a shorter one came near", "iterative", 100, 9, targeted=True),
     "fab-t": Kind("Targeted FAB", "iterative", 100, 9, targeted=True, norms=RATES),
     "square": Kind("Square", "black-box", 5000, norms=MOVES),
     "patch": Kind("A square patch of any colours", "iterative", 60, 4),
@@ -76,10 +76,12 @@ class Attack:
             raise InputError(f"{self.kind} has no {norm_of(norm).title} form. Choose another attack or suite.")
 
     def rounds_for(self, class_count: int) -> int:
+        if self.kind in _SCREENS:
+            return 1
         return min(self.rounds, class_count - 1) if KINDS[self.kind].targeted else self.rounds
 
     def describe(self, class_count: int) -> str:
-        kind, rounds = KINDS[self.kind], self.rounds_for(class_count)
+        kind, rounds, targets = KINDS[self.kind], self.rounds, min(self.rounds, class_count - 1)
         parts = [kind.title]
         if self.kind == "apgd-t":
             parts[0] += " on the DLR loss" if class_count >= 4 else " on the margin (DLR needs 4 classes)"
@@ -88,7 +90,7 @@ class Attack:
         if self.steps > 1:
             parts.append(f"{self.steps:,} {'queries' if self.kind == 'square' else 'steps'}")
         if kind.targeted:
-            parts.append(f"{rounds} target class{'es' if rounds > 1 else ''}")
+            parts.append(f"{targets} target class{'es' if targets > 1 else ''}")
         elif rounds > 1:
             parts.append(f"{rounds} {'places' if self.area else 'restarts'}")
         return ", ".join(parts)
@@ -96,7 +98,7 @@ class Attack:
     def run(self, search: Search, round_number: int = 0) -> None:
         steps, transfer = self.steps, self.transfers
         pgd_step = min(max(2.5 / steps, 0.25), 1.25)  # the papers' 2/255 at 8/255, and longer for few steps
-        if KINDS[self.kind].targeted:
+        if KINDS[self.kind].targeted and self.kind not in _SCREENS:
             search.aim_at(round_number)
         match self.kind.removeprefix("transfer-"):
             case "fgsm":
@@ -111,9 +113,9 @@ class Attack:
                 ascend(search, margin, steps, pgd_step, random_start=True)
             case "apgd-ce":
                 apgd(search, log_odds_against, steps)
-            case "screen-t":
-                screen(search, steps)
-            case "apgd-t" | "finish-t":
+            case "screen-t" | "finish-t":
+                screen(search, steps, self.rounds)
+            case "apgd-t":
                 apgd(search, lambda logits, labels: targeted_dlr(logits, labels, search.targets), steps)
             case "fab-t":
                 fab(search, steps)

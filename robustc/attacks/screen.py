@@ -1,27 +1,65 @@
-"""A short targeted APGD that notes how near it came, so that the long one need run only where it may succeed."""
+"""Targeted attacks of growing length, each made only where the one before left hope of success.
 
-from dataclasses import replace
+Hope is judged by the gain that the gradient still promises within the budget (Wang et al., "On the Convergence and
+Robustness of Adversarial Training", 2019). That soon vanishes on a smooth model, so a rough one gets more effort.
+"""
 
-import numpy as np
+import math
+from types import SimpleNamespace
+
+import torch
 from torch import Tensor
 
-from robustc.attacks.apgd import apgd
-from robustc.attacks.goals import margin, targeted_dlr
+from robustc.attacks.goals import logit_of
 from robustc.attacks.search import Search
 
-_MOST_LEFT = 0.2  # of the clean image's margin
+_SHORT_STEPS = (2, 8, 25)
+_TIMES_PROMISED, _LUCK = 3, 1.5  # luck, over the number of steps, is a share of the gain so far
+_MOMENTUM = 0.5
 
 
-def screen(search: Search, steps: int) -> None:
-    search.victim = replace(search.victim, gradients=search.victim.rough_gradients or search.victim.gradients)
+def screen(search: Search, steps: int, targets: int) -> None:
+    """A try is an image and an aim: one of its likeliest wrong classes or, as the last aim, all the others."""
+    logits, labels = search.ask(search.x), search.labels
+    ranks = logits.scatter(1, labels[:, None], -torch.inf).argsort(1, descending=True).argsort(1)
+    aims = torch.arange(min(targets + 1, logits.shape[1] - 1), device=labels.device)
+    aims, rows = torch.cartesian_prod(aims, torch.arange(len(labels), device=labels.device)).T
+    aimed_at = ranks.clamp_max(targets).scatter(1, labels[:, None], -1)[rows] == aims[:, None]
+    clean = _lead(logits[rows], labels[rows], aimed_at)
+    best, hopeful = clean.clone(), torch.ones_like(rows, dtype=torch.bool)
+    for stage, length in enumerate([*(each for each in _SHORT_STEPS if 3 * each <= steps), steps, steps]):
+        waiting = hopeful.nonzero()[:, 0]
+        while len(waiting := waiting[~search.fooled[rows[waiting]]]):
+            tries, waiting = waiting[: len(labels)], waiting[len(labels) :]
+            reached, promised = _climb(search, rows[tries], aimed_at[tries], length, random_start=stage > 0)
+            best[tries] = best[tries].fmax(reached)
+            hope = best[tries] + _TIMES_PROMISED * promised + _LUCK / length * (best - clean)[tries]
+            hopeful[tries] = ~(hope < 0)  # NaN is no reason to stop
 
-    def goal(logits: Tensor, labels: Tensor) -> Tensor:
-        search.note_margins(-margin(logits.detach(), labels))
-        return targeted_dlr(logits, labels, search.targets)
 
-    apgd(search, goal, steps)
+def _lead(logits: Tensor, labels: Tensor, aimed_at: Tensor) -> Tensor:
+    return logits.masked_fill(~aimed_at, -torch.inf).logsumexp(1) - logit_of(logits, labels)
 
 
-def worth_finishing(margins_left: np.ndarray, clean_margins: np.ndarray) -> np.ndarray:
-    """An image that was never screened has NaN left, and is worth it."""
-    return ~(margins_left > _MOST_LEFT * clean_margins)
+def _climb(whole: Search, rows: Tensor, aimed_at: Tensor, steps: int, random_start: bool) -> tuple[Tensor, Tensor]:
+    """The best lead of each try, and what more the gradient promised at the end."""
+    count, threat = len(rows), whole.threat
+    place = torch.arange(min(whole.usual_size(count), len(whole.x)), device=rows.device)
+    search, reached, promised = whole.part(rows[place % count]), *whole.x.new_full((2, len(place)), -torch.inf)
+    start = (search.x + threat.edge_noise(search.x)).clamp_(0, 1) if random_start else search.x
+    s = SimpleNamespace(point=start, velocity=torch.zeros_like(start), aimed_at=aimed_at[place % count], place=place)
+    for step in range(steps + 1):
+        tried = s.point
+        logits, lead, gradient = search.gradient(lambda logits, labels: _lead(logits, labels, s.aimed_at), tried)
+        reached[s.place] = reached[s.place].fmax(lead)
+        if step < steps:
+            s.velocity = gradient.add_(s.velocity, alpha=_MOMENTUM)
+            length = threat.eps * (1 + math.cos(math.pi * step / steps))
+            s.point = threat.project(tried.add(threat.direction(s.velocity), alpha=length), search.x)
+        else:
+            corner = threat.project(search.x.add(threat.direction(gradient), alpha=threat.eps), search.x)
+            promised[s.place] = ((corner - tried) * gradient).sum((1, 2, 3)).clamp_min(0)
+        search.settle(tried, search.wrong(logits), s)
+        if search.over:
+            break
+    return reached[:count], promised[:count]

@@ -1,8 +1,10 @@
 """What every evaluation attack works within: a batch of images, and one strict test of success."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import SimpleNamespace
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -14,7 +16,6 @@ Logits = Callable[[Tensor], Tensor]  # pixels to logits
 Goal = Callable[[Tensor, Tensor], Tensor]  # (logits, labels) to one number per image, which the attack raises
 Decision = Callable[[Tensor, Tensor], Tensor]  # (logits, labels) to the scores that success is judged by
 
-# Convolution libraries prepare a kernel for each batch size, so batches shrink in steps.
 _SHRINK_BY, _SMALL_BATCH, _SHRINK_SMALL_BY = 16, 32, 4
 
 
@@ -24,7 +25,6 @@ class Victim:
     gradients: Logits | None  # what attacks climb: the same function, or a differentiable stand-in for it
     query: Logits  # the quickest way to its logits without gradients
     source: Logits | None = None  # another model, on which transfer attacks are made
-    rough_gradients: Logits | None = None  # the same in 16 bits, where that is quicker
     decision: Decision = lambda logits, _: logits
 
 
@@ -47,7 +47,6 @@ class Search:
         self.targets = labels
         self.fooled = torch.zeros_like(labels, dtype=torch.bool)
         self.predictions, self.examples = labels.clone(), x.clone()
-        self.margins_left = x.new_full((len(x),), torch.nan)  # the least that each image was seen to have
         self._rows = torch.arange(len(x), device=x.device)
         self._on_step = on_step
 
@@ -60,8 +59,17 @@ class Search:
         logits = self.ask(self.x).scatter(1, self.labels[:, None], -torch.inf)
         self.targets = logits.topk(rank + 1).indices[:, rank]
 
-    def note_margins(self, margins: Tensor) -> None:
-        self.margins_left[self._rows] = self.margins_left[self._rows].fmin(margins.to(self.margins_left))
+    def part(self, rows: Tensor) -> Self:
+        """Of these images, which may repeat. What it finds counts here, and its steps do not."""
+        part = copy.copy(self)
+        part._keep(rows)
+        part._on_step = lambda: None
+        return part
+
+    def usual_size(self, count: int) -> int:
+        """Convolution libraries prepare a kernel for each batch size, so few sizes are used."""
+        step = _SHRINK_BY if len(self.fooled) > _SMALL_BATCH else _SHRINK_SMALL_BY
+        return -(-count // step) * step
 
     @torch.no_grad()
     @cudnn_settings(autotune=False, tf32=True)
@@ -91,23 +99,22 @@ class Search:
         candidates = self.threat.project(x_adv[suspects], self.x[suspects])
         predictions = predicted(self.victim.decision(self.victim.logits(candidates), self.labels[suspects]))
         confirmed = (predictions != self.labels[suspects]) & candidates.isfinite().flatten(1).all(1)
-        rows = self._rows[suspects[confirmed]]
-        self.fooled[rows], self.predictions[rows], self.examples[rows] = (
-            True,
-            predictions[confirmed],
-            candidates[confirmed],
-        )
+        rows = self._rows[suspects]
+        confirmed &= ~((rows[:, None] == rows) & confirmed).tril(-1).any(1)  # one example for an image that repeats
+        rows = rows[confirmed]
+        self.fooled[rows] = True
+        self.predictions[rows], self.examples[rows] = predictions[confirmed], candidates[confirmed]
 
         retired = self.fooled[self._rows]
-        step = _SHRINK_BY if len(self.fooled) > _SMALL_BATCH else _SHRINK_SMALL_BY
-        size = -(-int((~retired).sum()) // step) * step
-        if size < len(retired):
-            keep = retired.byte().argsort(stable=True)[:size]
-            self.x, self.labels, self.targets, self._rows = (
-                tensor[keep] for tensor in (self.x, self.labels, self.targets, self._rows)
-            )
+        if (size := self.usual_size(int((~retired).sum()))) < len(retired):
+            self._keep(keep := retired.byte().argsort(stable=True)[:size])
             for name, tensor in vars(state or SimpleNamespace()).items():
                 setattr(state, name, tensor[keep])
+
+    def _keep(self, rows: Tensor) -> None:
+        self.x, self.labels, self.targets, self._rows = (
+            tensor[rows] for tensor in (self.x, self.labels, self.targets, self._rows)
+        )
 
     def wrong(self, logits: Tensor) -> Tensor:
         return predicted(logits) != self.labels

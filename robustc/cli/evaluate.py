@@ -16,7 +16,7 @@ def evaluate(
     data: flags.Data = None,
     suite: Annotated[
         str | None,
-        typer.Option(help="The list of attacks: quick, screened, standard (the default) or full (AutoAttack)."),
+        typer.Option(help="The list of attacks: quick, screened (the default), standard or full (AutoAttack)."),
     ] = None,
     attack: Annotated[
         list[str] | None, typer.Option(help="Run this attack, like fgsm, pgd-50x5, square or patch. Repeatable.")

@@ -25,7 +25,7 @@ def export(
     max_drop: Annotated[float, typer.Option(metavar="POINTS", help="The most accuracy that a file may lose.")] = 1.0,
     limit: Annotated[int, typer.Option(help="Test images to attack each file on.")] = 1000,
     data: Data = None,
-    suite: Annotated[str, typer.Option(help="The attacks: quick, screened, standard or full.")] = "quick",
+    suite: Annotated[str, typer.Option(help="The attacks: quick, screened, standard or full.")] = "screened",
     min_clean: MinClean = None,
     min_robust: MinRobust = None,
     device: Device = "auto",

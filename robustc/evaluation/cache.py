@@ -20,7 +20,6 @@ class Progress:
 
     fell_at: np.ndarray  # the stage at which each image was fooled
     predictions: np.ndarray  # under the attack that worked, if one did
-    margins_left: np.ndarray  # by the screen, for each of its rounds and each image
     stages: int = 0  # that are done
     batches: int = 0  # that are done of the next
     seconds: float = 0  # spent on the present attack

@@ -13,6 +13,7 @@ from robustc.hardware import reseed
 from robustc.norms import norm_of
 
 PROBES, _SMOOTHING = ("fgsm", "square-200"), "eot"
+_LONGER_SQUARES = "square-1000", "square-10000"
 _ROUGH_SHARE, _ROUNDING = 0.25, 1e-4
 _PROBE_IMAGES, _CHECK_IMAGES = 48, 32
 _FEW_IMAGES = 100
@@ -28,6 +29,13 @@ def probe(evaluation: Evaluation) -> None:
             result = evaluation.run(attack, at_most=evaluation.model.affordable(_PROBE_IMAGES))
             if _beats_gradients(result) and result.robust > result.attacked - result.fooled:
                 evaluation.run(attack)
+
+
+def try_without_gradients(evaluation: Evaluation) -> None:
+    """Where a probe showed that the gradients mislead, ever longer Square attacks, for as long as they pay."""
+    paid = bool(_weak_attacks_winning(evaluation))
+    for attack in map(named_attack, _LONGER_SQUARES):
+        paid = paid and attack.works_in(evaluation.threat.norm) and _beats_gradients(evaluation.run(attack))
 
 
 def _has_rough_gradients(evaluation: Evaluation) -> bool:

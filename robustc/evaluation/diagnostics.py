@@ -24,7 +24,7 @@ CURVE_ATTACK = "cw-10"
 PGD_STEPS = 10
 _CURVE_BUDGETS = (0.25, 0.5, 1, 1.5, 2, 3)
 _CURVE_IMAGES, _PGD_IMAGES = 200, 256
-_LONG_SUITES = ("standard", "full")
+_LONG_SUITES = ("screened", "standard", "full")
 
 
 class UnderPgd(NamedTuple):
@@ -83,7 +83,7 @@ def full_pgd_diagnostics(evaluation: Evaluation, suite: str) -> UnderPgd:
 
 
 def _sample(evaluation: Evaluation, suite: str, most: int) -> Split | None:
-    """Enough images, or none. A slow network gets enough only beside a suite that takes far longer still."""
+    """Enough images, or none. A slow network gets enough only beside a suite that takes longer still."""
     count = evaluation.model.affordable(most)
     if suite in _LONG_SUITES:
         count = max(count, ENOUGH_IMAGES)

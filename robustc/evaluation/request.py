@@ -10,7 +10,7 @@ from robustc.manifest import ThreatRecord
 from robustc.norms import norm_of
 from robustc.recipe.schema import norm_name
 from robustc.recipe.values import choice, parse_number
-from robustc.suites import BLACK_BOX, CUSTOM, SUITES
+from robustc.suites import BLACK_BOX, CUSTOM, DEFAULT_SUITE, SUITES
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ def read_request(
     if suite is None and names:
         suite = CUSTOM
     else:
-        suite = choice("--suite", suite or "standard", list(SUITES))
+        suite = choice("--suite", suite or DEFAULT_SUITE, list(SUITES))
         names = [*SUITES[suite], *names]
     chosen = [named_attack(part) for name in names for part in name.split(",")]
     if transfer and not any(attack.transfers for attack in chosen):

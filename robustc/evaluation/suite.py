@@ -10,7 +10,7 @@ from robustc.accuracy import commonest, interval, share
 from robustc.attacks.catalog import named_attack
 from robustc.console import say
 from robustc.data.listing import Split
-from robustc.evaluation.checks import probe
+from robustc.evaluation.checks import probe, try_without_gradients
 from robustc.evaluation.request import Request
 from robustc.evaluation.surrogate import with_surrogate
 from robustc.evaluation.worst_case import Evaluation
@@ -18,7 +18,7 @@ from robustc.hardware import cudnn_settings, own_randomness
 from robustc.models.model import Model
 from robustc.report.records import AttackFigures, Figures
 from robustc.speed.allocator import keeping_freed_memory
-from robustc.suites import CUSTOM
+from robustc.suites import CUSTOM, DEFAULT_SUITE
 
 
 @contextmanager
@@ -53,6 +53,8 @@ def run_suite(model: Model, images: Split, request: Request, label: str = "", re
                 say(f"{label}{attack.name}: {left} are still classified correctly{earlier}")
         if request.suite != CUSTOM:
             probe(evaluation)
+        if request.suite == DEFAULT_SUITE:
+            try_without_gradients(evaluation)
     return evaluation
 
 

@@ -9,9 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from robustc.attacks.catalog import FINISH, SCREEN, Attack
+from robustc.attacks.catalog import Attack
 from robustc.attacks.patch import Patch
-from robustc.attacks.screen import worth_finishing
 from robustc.attacks.search import Search, Victim, predicted
 from robustc.attacks.threat import Threat
 from robustc.console import progress, say
@@ -47,8 +46,7 @@ class Evaluation:
         self.before_resize = before_resize
         self.results: list[Result] = []
         self.clean_predictions, self.confidences, self.margins, self.sureness = self._classify()
-        fell_at, unscreened = np.where(self.correct, _NEVER, -1), np.empty((0, len(images)), np.float32)
-        self._progress = Progress(fell_at, self.clean_predictions.copy(), unscreened)
+        self._progress = Progress(np.where(self.correct, _NEVER, -1), self.clean_predictions.copy())
         self._stage = 0
         self._entry: CacheEntry | None = None
         self._saved = time.monotonic()
@@ -77,17 +75,14 @@ class Evaluation:
         chosen, attacked = before.copy(), np.zeros_like(before)
         if at_most is not None:
             chosen[np.argsort(np.where(before, self.margins, np.inf), kind="stable")[at_most:]] = False
-        wanted = [chosen & self._promising(attack, round_number) for round_number in range(rounds)]
-        if attack.kind == SCREEN:
-            self._progress.margins_left = np.full((rounds, len(before)), np.nan, np.float32)
         with (
             self._taking_up(attack, at_most, rounds) as reused,
-            progress(f"{self.label}{attack.name}", int(np.sum(wanted)) * (attack.steps + 1)) as advance,
+            progress(f"{self.label}{attack.name}", int(chosen.sum()) * rounds * (attack.steps + 1)) as advance,
         ):
-            for round_number, each in enumerate(wanted):
-                rows = np.flatnonzero(each & self.robust)
+            for round_number in range(rounds):
+                rows = np.flatnonzero(chosen & self.robust)
                 attacked[rows] = True
-                advance((int(each.sum()) - len(rows)) * (attack.steps + 1))
+                advance((int(chosen.sum()) - len(rows)) * (attack.steps + 1))
                 if len(rows) and (self.threat.eps or attack.area):
                     self._run_stage(attack, round_number, rows, advance)
                 self._stage += 1
@@ -95,10 +90,6 @@ class Evaluation:
         result = Result(attack, int(attacked.sum()), int(before.sum()) - left, left, seconds, reused)
         self.results.append(result)
         return result
-
-    def _promising(self, attack: Attack, round_number: int) -> np.ndarray | bool:
-        left = self._progress.margins_left
-        return attack.kind != FINISH or round_number >= len(left) or worth_finishing(left[round_number], self.margins)
 
     @contextmanager
     def _taking_up(self, attack: Attack, at_most: int | None, rounds: int) -> Iterator[bool]:
@@ -133,8 +124,6 @@ class Evaluation:
                 attack.run(search, round_number)
                 state.predictions[batch] = search.predictions.cpu().numpy()
                 state.fell_at[batch[search.fooled.cpu().numpy()]] = self._stage
-                if attack.kind == SCREEN:
-                    state.margins_left[round_number, batch] = search.margins_left.cpu().numpy()
                 state.stages, state.batches = self._stage, number + 1
                 state.seconds += time.perf_counter() - started
                 if time.monotonic() - self._saved > _SAVE_SECONDS:

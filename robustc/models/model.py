@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cache
 from typing import Any
 
 import torch
@@ -10,7 +9,6 @@ import torch
 from robustc.attacks.search import Logits, Victim
 from robustc.errors import InputError
 from robustc.files import content_key
-from robustc.hardware import has_bf16
 from robustc.manifest import ModelCard, ThreatRecord
 from robustc.networks.classifier import Classifier
 from robustc.preprocessing import Preprocessing
@@ -77,7 +75,7 @@ class Model(Victim):
         return replace(self, source=other.gradients, identity=content_key([self.identity, other.identity]))
 
     def wrapped(self, around: Callable[[Logits], Logits]) -> "Model":
-        names = "logits", "gradients", "query", "source", "rough_gradients", "plain"
+        names = "logits", "gradients", "query", "source", "plain"
         functions: dict[str, Any] = {name: around(each) for name in names if (each := getattr(self, name))}
         return replace(self, **functions)
 
@@ -102,12 +100,11 @@ def quick_logits(network: Classifier) -> Logits:
 
 def from_classifier(network: Classifier, weights_hash: str | None, device: torch.device) -> Model:
     network = network.to(device).eval().requires_grad_(False)
-    size, quick, in_bf16 = size_of(network), quick_logits(network), cache(lambda: FrozenCopy(network, torch.bfloat16))
+    size, quick = size_of(network), quick_logits(network)
     return Model(
         logits=lambda x: network(x.contiguous()),
         gradients=quick,
         query=quick,
-        rough_gradients=(lambda x: in_bf16()(x).logits) if has_bf16(device) else None,
         identity=content_key([weights_hash, network.spec.model_dump()]),
         device=device,
         classes=[str(row) for row in range(network.spec.class_count)],

@@ -1,5 +1,6 @@
 """Anyone's ONNX classifier: what its input is, where its logits are, and the same network as a backbone."""
 
+import copy
 import hashlib
 import math
 from collections.abc import Callable
@@ -127,6 +128,22 @@ class OnnxNetwork:
         x = torch.cat([x, x[:1].expand(-count % size, -1, -1, -1)]) if count % size else x
         parts = [[each.reshape(size, -1) for each in run(part)] for part in x.split(size)]
         return [torch.cat(each)[:count] for each in zip(*parts, strict=True)]
+
+    def for_any_batch(self) -> "OnnxNetwork":
+        """A guess at the same network without its fixed batch size. It may fail, or give other answers."""
+        freed = copy.deepcopy(self)
+        freed.batch, graph = None, freed.model.graph
+        del graph.value_info[:]
+        next(each for each in graph.input if each.name == self.input).type.tensor_type.shape.dim[0].dim_param = "batch"
+        stored = {tensor.name: tensor for tensor in graph.initializer}
+        stored |= {node.output[0]: node.attribute[0].t for node in graph.node if node.op_type == "Constant"}
+        for node in (each for each in graph.node if each.op_type == "Reshape" and each.input[-1] in stored):
+            shape = onnx.numpy_helper.to_array(tensor := stored[node.input[-1]]).copy()
+            if shape[:1].tolist() in ([self.batch], [0]):
+                shape[0] = 0  # which, without `allowzero`, copies the input's
+                tensor.CopyFrom(onnx.numpy_helper.from_array(shape, tensor.name))
+                del node.attribute[:]
+        return freed
 
     def rebuilt(self, device: torch.device, fixed: Callable[..., Any] | None = None) -> TorchGraph:
         """It gives the logits, and the features that the last layer reads. Raises one of NOT_REBUILT."""

@@ -77,7 +77,7 @@ def _as_measured(run: Run, options: Options) -> Options:
         raise InputError(f"{run.path} was scored on held-out training images. Run 'robustc evaluate' on it first.")
     return replace(
         options,
-        suite=options.suite or (report.suite if report.suite in SUITES else "standard"),
+        suite=options.suite or (report.suite if report.suite in SUITES else None),
         limit=options.limit or (report.images_given if options.data is None else None),
         corruptions=options.corruptions or report.corruptions is not None,
     )

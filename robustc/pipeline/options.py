@@ -18,7 +18,7 @@ from robustc.norms import DEFAULT_NORM, norm_of
 from robustc.recipe.locate import Location, is_location
 from robustc.recipe.values import choice
 from robustc.report.records import Report
-from robustc.suites import CUSTOM
+from robustc.suites import CUSTOM, DEFAULT_SUITE
 from robustc.windows import command_line
 
 _FOR_PHOTOS = {"linf": 4 / 255, "l2": 3.0}  # the budgets that ImageNet results are quoted at
@@ -79,7 +79,7 @@ class Options:
     def _command(self, report: Report) -> list[str]:
         values = {
             "data": self.data and _from_here(report.data.source),
-            "suite": None if report.suite == CUSTOM else self.suite or "standard",
+            "suite": None if report.suite == CUSTOM else self.suite or DEFAULT_SUITE,
             "attack": self.attacks if isinstance(self.attacks, str) else ",".join(self.attacks),
             "norm": report.norm,
             "eps": eps_text(report.norm, report.eps),

@@ -67,7 +67,7 @@ def next_steps(report: Report) -> list[str]:
         "If the light will vary, train with data.light on, and on photos in that light.": ours
         and summary.poor_lights(report),
         f"Evaluate on at least {ENOUGH_IMAGES} images.": not enough,
-        "Before you quote the robust accuracy, evaluate with --suite standard.": report.suite in ("quick", "screened"),
+        "Before you quote the robust accuracy, run robustc evaluate.": report.suite == "quick",
         "Try it on new images from where it will be used, with 'robustc evaluate --data FOLDER'.": ready,
         "Make the files to ship with 'robustc export', which attacks them too.": ready and ours and report.student,
     }

@@ -1,4 +1,4 @@
-"""The screened suite finds what the standard one does, for a fraction of the passes."""
+"""The screened suite finds what the standard one does, for a fraction of the passes, and tries harder where it must."""
 
 from dataclasses import replace
 
@@ -7,12 +7,13 @@ import torch
 
 import robustc
 from helpers import CPU, sample_test
+from robustc.attacks.catalog import named_attack
+from robustc.attacks.search import Search, Victim
+from robustc.attacks.threat import threat_for
 from robustc.evaluation.request import read_request
 from robustc.evaluation.suite import run_suite
 from robustc.manifest import ThreatRecord
-from robustc.models import model as models
-
-pytestmark = pytest.mark.slow
+from robustc.models.model import from_classifier
 
 
 def counted(model, count, **asked):
@@ -24,28 +25,58 @@ def counted(model, count, **asked):
 
 @pytest.fixture
 def student(train_once):
-    return robustc.load(train_once("pgd_at"))
+    return from_classifier(robustc.load(train_once("pgd_at")), None, CPU)
 
 
-def test_it_fools_the_same_images_with_under_a_quarter_of_the_gradients(student):
-    model = models.from_classifier(student, None, CPU)
-    (screened, few), (standard, many) = (counted(model, 32, suite=suite) for suite in ("screened", "standard"))
+@pytest.mark.slow
+def test_by_default_the_same_images_are_fooled_with_under_an_eighth_of_the_gradients(student):
+    (screened, few), (standard, many) = counted(student, 24), counted(student, 24, suite="standard")
     assert 0 < standard.robust.sum() < standard.correct.sum()
-    assert (screened.robust != standard.robust).sum() <= 1 and few < many / 4
+    assert not (screened.robust & ~standard.robust).any() and few < many / 8
+    assert all(result.attack.steps <= 200 for result in screened.results)
 
 
-def test_the_finish_catches_what_a_feeble_screen_only_came_near_and_alone_it_attacks_everything(student):
-    model = models.from_classifier(student, None, CPU)
-    screen, finish = counted(model, 300, attacks=["screen-t-2x2", "finish-t-20x2"])[0].results
-    assert 0 < finish.fooled <= finish.attacked < screen.robust / 2
-    alone = counted(model, 20, attacks=["finish-t-2x1"])[0]
-    assert alone.results[0].attacked == alone.correct.sum()
+@pytest.mark.slow
+def test_rough_gradients_get_more_effort(student):
+    rough = student.wrapped(lambda logits: lambda x: logits(x + torch.sin(2000 * x) / 1000))
+    (_, few), (_, many) = (counted(model, 6, attacks=["finish-t-25x3"]) for model in (student, rough))
+    assert many > 3 * few
 
 
-def test_with_bf16_only_the_screen_uses_it(student, monkeypatch):
-    monkeypatch.setattr(models, "has_bf16", lambda _: True)
-    model, x = models.from_classifier(student, None, CPU), torch.rand(2, 1, 28, 28)
-    assert 1e-4 < (model.rough_gradients(x) - model.logits(x)).abs().max() < 0.3
-    screened, exact_passes = counted(model, 12, attacks=["screen-t-2x1"])
-    assert exact_passes == 0 and screened.results[0].fooled
-    assert counted(model, 12, attacks=["finish-t-2x1"])[1]
+def linear(norm, classes, count):
+    """With each image's least margin within the budget, which is known exactly."""
+    random = torch.Generator().manual_seed(0)
+    weights = torch.randn(classes, 48, generator=random)
+    bias, x = -weights.sum(1) / 2, 0.3 + 0.4 * torch.rand(count, 3, 4, 4, generator=random)
+
+    def logits(x):
+        return x.flatten(1) @ weights.T + bias
+
+    labels, threat = logits(x).argmax(1), threat_for(norm, 0.012 if norm == "linf" else 0.07)
+    reach = threat.eps * (weights - weights[labels, None]).norm(1 if norm == "linf" else 2, dim=2)
+    leads = logits(x) - logits(x).amax(1, keepdim=True) + reach
+    return Search(Victim(logits, logits, logits), threat, x, labels), leads.amax(1) > 0
+
+
+@pytest.mark.parametrize(
+    ("norm", "classes", "name"), [("linf", 2, "finish-t"), ("l2", 5, "finish-t"), ("linf", 11, "screen-t")]
+)
+def test_on_a_linear_model_it_fools_exactly_the_images_that_can_be_fooled(norm, classes, name):
+    search, can_be = linear(norm, classes, 200)
+    named_attack(name).run(search)
+    assert 0 < can_be.sum() < 200 and torch.equal(search.fooled, can_be)
+    assert torch.equal(search.victim.logits(search.examples).argmax(1), search.predictions)
+
+
+def test_a_class_beyond_the_likeliest_is_still_reached():
+    def logits(x):
+        return torch.cat([torch.tensor([[1.0, 0, 0, 0]]).expand(len(x), 4), 100 * (x.flatten(1) - 0.55)], 1)
+
+    found = []
+    for name in ("apgd-t-10x2", "screen-t-10x2"):
+        x, labels = torch.full((1, 1, 1, 1), 0.5), torch.zeros(1, dtype=torch.int64)
+        search, attack = Search(Victim(logits, logits, logits), threat_for("linf", 0.07), x, labels), named_attack(name)
+        for round_number in range(attack.rounds_for(5)):
+            attack.run(search, round_number)
+        found.append(search.predictions.item())
+    assert found == [0, 4]

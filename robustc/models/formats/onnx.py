@@ -29,20 +29,15 @@ _LABEL_KEYS = ("classes", "labels", "class_names", "names", "id2label")
 def open_onnx(path: Path, output: str | None, device: torch.device) -> Model:
     network, ort = OnnxNetwork(path, output), import_onnxruntime()
     try:
-        session = ort.InferenceSession(network.model.SerializeToString(), session_options(True), [CPU])
+        logits = _in_onnx_runtime(network)
     except Exception as error:  # its exception classes share no narrower base
         raise InputError(f"ONNX Runtime cannot load {path} ({first_line(error)}). Export it again.") from None
-
-    def ask(x: Tensor) -> list[Tensor]:
-        pixels = x.round().clamp(0, 255) if network.dtype == np.uint8 else x
-        feed = {network.input: np.ascontiguousarray(pixels.detach().cpu().numpy(), network.dtype)}
-        return [torch.from_numpy(session.run(None, feed)[0]).to(x.device, torch.float32)]
+    if network.batch and network.sides:
+        with suppress(Exception):  # the file is then run as it is, a few images at a time
+            network, logits = _in_larger_batches(network, logits)
 
     def differentiable(graph: TorchGraph) -> Logits:
         return lambda x: network.apply(lambda part: [graph(part)], x)[0]
-
-    def logits(x: Tensor) -> Tensor:
-        return network.apply(ask, x)[0]
 
     model = Model(
         logits=logits,
@@ -69,6 +64,29 @@ def open_onnx(path: Path, output: str | None, device: torch.device) -> Model:
     except NOT_REBUILT as error:
         return replace(model, why_no_gradients=f"robustc cannot differentiate {first_line(error)}")
     return replace(model, plain=plain, gradients=quick, gradients_from="its graph in PyTorch")
+
+
+def _in_onnx_runtime(network: OnnxNetwork) -> Logits:
+    session = import_onnxruntime().InferenceSession(network.model.SerializeToString(), session_options(True), [CPU])
+
+    def ask(x: Tensor) -> list[Tensor]:
+        pixels = x.round().clamp(0, 255) if network.dtype == np.uint8 else x
+        feed = {network.input: np.ascontiguousarray(pixels.detach().cpu().numpy(), network.dtype)}
+        return [torch.from_numpy(session.run(None, feed)[0]).to(x.device, torch.float32)]
+
+    return lambda x: network.apply(ask, x)[0]
+
+
+def _in_larger_batches(network: OnnxNetwork, logits: Logits) -> tuple[OnnxNetwork, Logits]:
+    """Raises unless the answers are the same. The images differ in range, which shows any step that mixes them."""
+    assert network.batch and network.sides
+    shape, freed = (network.batch + 2, network.channels, *network.sides), network.for_any_batch()
+    x = torch.rand(shape, generator=torch.Generator().manual_seed(0)) * torch.logspace(-1, 2, shape[0]).view(
+        -1, 1, 1, 1
+    )
+    theirs = _in_onnx_runtime(freed)
+    torch.testing.assert_close(theirs(x), logits(x), rtol=1e-4, atol=1e-5)
+    return freed, theirs
 
 
 def _preprocessing(network: OnnxNetwork) -> Preprocessing:
