@@ -38,10 +38,17 @@ def rows_by_name(classes: Sequence[str], labels: Sequence[str]) -> list[int] | N
     return None
 
 
+def known_rows(classes: Sequence[str], labels: Sequence[str]) -> dict[int, int]:
+    """By its place, the output of each class that has one."""
+    exact, named = _unshared([{label} for label in labels]), _by_synonym(labels)
+    rows = (exact.get(name, named.get(_bare(name))) for name in classes)
+    return {place: row for place, row in enumerate(rows) if row is not None}
+
+
 def unknown_classes(classes: Sequence[str], labels: Sequence[str]) -> list[str]:
     """Those to blame when there is no match."""
-    named = _by_synonym(labels)
-    return [name for name in classes if name not in labels and _bare(name) not in named] or list(classes)
+    known = known_rows(classes, labels)
+    return [name for place, name in enumerate(classes) if place not in known] or list(classes)
 
 
 def usable_labels(labels: Sequence[str] | None, outputs: int) -> list[str]:

@@ -8,7 +8,7 @@ from typing import Any, cast
 
 import torch
 
-from robustc.classes import IMAGENET_CLASSES, match_classes, rows_by_name, usable_labels
+from robustc.classes import IMAGENET_CLASSES, known_rows, match_classes, usable_labels
 from robustc.errors import InputError, first_line, some_of
 from robustc.manifest import ModelSpec
 from robustc.networks.build import Traits
@@ -81,8 +81,7 @@ class Pretrained:
 
     def known_rows(self, classes: Sequence[str]) -> dict[int, int]:
         """For each of `classes` that an earlier student has by name, its output there."""
-        found = (rows_by_name([name], self.classes or ()) for name in classes)
-        return {place: rows[0] for place, rows in enumerate(found) if rows}
+        return known_rows(classes, self.classes or ())
 
     def load_into(self, model: Classifier, head_rows: list[int] | None, classes: Sequence[str] = ()) -> None:
         """With no `head_rows` the head starts undecided, but for any `classes` that these weights know."""

@@ -5,7 +5,8 @@ import safetensors.torch
 import torch
 
 from helpers import as_teacher, network
-from robustc.classes import match_classes, usable_labels
+from robustc import classes
+from robustc.classes import known_rows, match_classes, usable_labels
 
 
 @pytest.mark.parametrize(
@@ -35,3 +36,10 @@ def test_a_teacher_follows_the_order_in_its_config(key, tmp_path, capsys):
     assert "taken in order" not in capsys.readouterr().err
     as_teacher("timm/test_resnet", tmp_path, ["rot", "blau", "gelb"], **shape)
     assert "taken in order: 'red' as 'rot'" in capsys.readouterr().err
+
+
+def test_known_classes_are_found_with_one_pass_over_the_labels(monkeypatch):
+    read, synonyms = [], classes._synonyms
+    monkeypatch.setattr(classes, "_synonyms", lambda label: read.append(label) or synonyms(label))
+    labels = ["cat", "Sea lion, otary", "crane, bird", "crane, machine"]
+    assert known_rows(["dog", "sea_lion", "crane", "cat"], labels) == {1: 1, 3: 0} and read == labels
