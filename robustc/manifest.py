@@ -136,6 +136,11 @@ class ModelCard(Record):
     def rules(self) -> Rules:
         return Rules(self.data.rules, tuple(self.classes))
 
+    def has_threshold(self, threshold: float | None) -> bool:
+        """Whether a report or a file that states this one is of its present sureness. `--sure` picks among the cuts."""
+        own = self.abstention
+        return threshold in ([own.threshold, *(cut.threshold for cut in own.cuts)] if own else [None])
+
 
 class Choice(Record):
     """What a recipe's `auto` became."""

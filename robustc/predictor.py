@@ -13,9 +13,9 @@ from robustc.abstention import NO_THRESHOLD, with_goal
 from robustc.console import say, warn
 from robustc.data.images import from_array
 from robustc.data.sources.files import images_under
-from robustc.errors import InputError, some_of
+from robustc.errors import InputError
 from robustc_export.answers import Row, label_images
-from robustc_export.card import read_card
+from robustc_export.card import read_card, run_of
 from robustc_export.description import NotOursError
 from robustc_export.runtime import Runtime
 from robustc_export.targets import SUFFIXES, open_file
@@ -50,20 +50,21 @@ class Predictor:
         if self.threshold is None:
             raise InputError(f"--fallback: {NO_THRESHOLD}")
         runtime = _open_if_exported(Path(name).expanduser(), device)
-        if runtime is None:
-            from robustc.fallback import open_fallback
+        if runtime and set(runtime.description.classes) == set(self.classes):
+            return runtime
+        from robustc.fallback import open_fallback
+        from robustc_export.eager import EagerRuntime
 
-            return open_fallback(name, first, read_card(self._runtime.description, first), device)
-        if others := sorted(set(self.classes) ^ set(runtime.description.classes)):
-            raise InputError(
-                f"Only one of {first} and {name} knows {some_of(others)}. Give --fallback a model of the same classes."
-            )
+        run = run_of(first, card := read_card(self._runtime.description, first))
+        model = open_fallback(name, run.manifest() if run else card, device)
+        runtime = EagerRuntime(model.logits, card, model.device)
+        runtime.description = replace(runtime.description, preprocessing=model.preprocessing)
         return runtime
 
     def logits(self, pixels: np.ndarray) -> np.ndarray:
         """From float pixels in [0, 1], NCHW, at the model's size."""
-        about = self._runtime.description
-        shape = (about.channels, about.image_size, about.image_size)
+        about = self._runtime.description.preprocessing
+        shape = (about.channels, *about.shape)
         pixels = np.asarray(pixels)
         if pixels.shape[1:] != shape or pixels.dtype.kind != "f":
             raise InputError(

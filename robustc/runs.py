@@ -114,11 +114,6 @@ class Run:
             lock.release()
 
 
-def split_of(report: dict[str, Any]) -> str:
-    """Which images a report is about. One that does not say is about the test images."""
-    return report.get("data", {}).get("split", "test")
-
-
 def open_run(path: str | os.PathLike[str] | None) -> Run:
     """A finished run: the one at `path` or, given None, the newest under ./runs."""
     if path is None:

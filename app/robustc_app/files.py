@@ -18,6 +18,7 @@ from robustc_export.targets import exported_files
 _TIMED_CALLS = 15
 _BITS = {"int8": 8, "fp16": 16}
 _CLOSE_CALL = 1  # in logits, between the student's two likeliest classes
+_OLDER = "It was exported before the student had its present threshold for 'not sure'. Run: robustc export"
 
 
 def exported(demo: Demo, pixels: np.ndarray, settings: Settings) -> list[dict[str, Any]]:
@@ -40,10 +41,11 @@ def _ran(demo: Demo, file: Path, students: Outcome, settings: Settings) -> dict[
     before, after = torch.tensor(runtime.logits(both))
     own = students._replace(before=before, after=after, threshold=runtime.description.threshold)
     times = timeit.repeat(lambda: runtime.logits(both[1:]), number=1, repeat=_TIMED_CALLS)
+    current = demo.manifest.has_threshold(own.threshold)
     return demo.told(own, settings) | {
         "runtime": runtime.name,
         "latency_ms": 1000 * statistics.median(times),
-        "problem": runtime.description.failed_gate,
+        "problem": runtime.description.failed_gate or (None if current else _OLDER),
         "why_it_differs": _why_it_differs(demo, runtime.description, own, students),
     }
 

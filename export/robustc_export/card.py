@@ -9,6 +9,7 @@ from robustc.errors import InputError
 from robustc.manifest import FORMAT, ModelCard
 from robustc.preprocessing import Preprocessing
 from robustc.recipe.schema import NAMED_SOURCES
+from robustc.runs import Run
 from robustc_export.description import CARD_KEY, THRESHOLD_KEY, Description, preprocessing_metadata
 
 
@@ -36,3 +37,9 @@ def read_card(about: Description, path: Path) -> ModelCard:
     if card.format > FORMAT:
         raise InputError(f"{path} has format {card.format}, and this robustc reads up to {FORMAT}. Upgrade robustc.")
     return card
+
+
+def run_of(path: Path, card: ModelCard) -> Run | None:
+    """The one that it is, or that it was exported from and still lies in."""
+    run = Run(path if path.is_dir() else path.absolute().parent.parent)
+    return run if run.is_run and run.manifest().weights_sha256 == card.weights_sha256 else None

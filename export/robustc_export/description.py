@@ -44,8 +44,7 @@ class NotOursError(InputError):
 @dataclass(frozen=True)
 class Description:
     classes: list[str]
-    image_size: int
-    channels: int
+    preprocessing: Preprocessing
     precision: str
     metadata: dict[str, str]
     threshold: float | None = None
@@ -53,20 +52,16 @@ class Description:
     @classmethod
     def read(cls, metadata: dict[str, str], path: Path) -> "Description":
         try:
-            size, channels = int(metadata["image_size"]), int(metadata["channels"])
+            said = export_metadata(metadata)
+            shape = int(said["image_size"]), int(said["channels"]), said["fit"]
+            preprocessing = Preprocessing(*shape, json.loads(said["white_level"]), json.loads(said["colour_profiles"]))
             classes, stated = json.loads(metadata["classes"]), json.loads(metadata.get(THRESHOLD_KEY, "null"))
             threshold = None if stated is None else float(stated)
-            return cls(classes, size, channels, metadata["precision"], metadata, threshold)
+            return cls(classes, preprocessing, metadata["precision"], metadata, threshold)
         except (KeyError, ValueError, TypeError):
             raise NotOursError(
                 f"{path} does not name its classes and image size. Give a file that 'robustc export' wrote."
             ) from None
-
-    @property
-    def preprocessing(self) -> Preprocessing:
-        said = export_metadata(self.metadata)
-        white_level, profiles = json.loads(said["white_level"]), json.loads(said["colour_profiles"])
-        return Preprocessing(self.image_size, self.channels, said["fit"], white_level, profiles)
 
     @property
     def failed_gate(self) -> str | None:

@@ -15,7 +15,7 @@ from robustc_export.description import Description
 
 
 class EagerRuntime:
-    """`network` takes the pixels, and gives the classes, that the `card` states."""
+    """`network` gives the classes that the `card` states."""
 
     def __init__(self, network: Callable[[torch.Tensor], torch.Tensor], card: ModelCard, device: torch.device) -> None:
         self._network, self._device = network, device

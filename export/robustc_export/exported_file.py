@@ -16,9 +16,8 @@ from robustc.models.formats.run import open_student
 from robustc.models.model import Model, default_batch_size, of_card
 from robustc.networks.onnx_graph import TorchGraph
 from robustc.networks.onnx_network import NOT_REBUILT
-from robustc.runs import Run
 from robustc.speed.fixed_conv import FixedConv2d
-from robustc_export.card import read_card
+from robustc_export.card import read_card, run_of
 from robustc_export.runtime import Runtime
 from robustc_export.targets import open_file, target_of
 
@@ -28,8 +27,8 @@ _TOLERANCE = {"fp32": 0.01, "fp16": 0.05, "int8": 0.25}  # on noise, INT8's ties
 def open_exported(path: Path, device: str) -> Model:
     """Inside its run's export folder, it also has the run's images and student to go by."""
     runtime = open_file(path, device, shares_cores=True)
-    card, run, where = read_card(runtime.description, path), Run(path.parent.parent), pick_device(device)
-    if run.is_run and run.manifest().weights_sha256 == card.weights_sha256:
+    card, where = read_card(runtime.description, path), pick_device(device)
+    if run := run_of(path, card):
         card = run.manifest().model_copy(update={"abstention": card.abstention})  # --sure may have moved the file's
         return exported_model(runtime, path, card, where, open_student(run, where))
     return exported_model(runtime, path, card, where, None)

@@ -11,19 +11,20 @@ import torch
 from robustc.abstention import NO_THRESHOLD, with_goal
 from robustc.console import say
 from robustc.data.dataset import Dataset
+from robustc.data.decode import decoded
 from robustc.data.eval_set import EvalSet
 from robustc.data.findings import about_test_images
 from robustc.data.listing import Split
 from robustc.data.split import sampled
 from robustc.data.strangers import load_strangers
 from robustc.errors import InputError
-from robustc.evaluation.baseline import on_its_own_terms
 from robustc.evaluation.evaluate import evaluate
 from robustc.evaluation.suite import measuring
+from robustc.fallback import open_fallback
 from robustc.files import check_writable
 from robustc.manifest import Manifest
 from robustc.models.adapt import on_the_same_pixels
-from robustc.models.formats.run import open_student, open_teacher
+from robustc.models.formats.run import named_teacher, open_student, open_teacher
 from robustc.models.images import Listed, list_images, load_images
 from robustc.models.model import Model
 from robustc.models.origins import origins_of
@@ -117,16 +118,16 @@ def _beside(model: Model, source: Any, options: Options) -> Model:
 
 def _transfer_source(model: Model, images: EvalSet, options: Options) -> Model:
     if options.transfer_from == _TEACHER:
-        return _named_teacher(model, "--transfer-from")
+        return named_teacher(model.card, "--transfer-from", model.device)
     return on_the_same_pixels(_beside(model, options.transfer_from, options), images.scored, model.classes)
 
 
 def _fallback(model: Model, images: EvalSet, options: Options) -> tuple[Model, Split] | None:
     if options.fallback is None:
         return None
-    if options.fallback == _TEACHER:
-        return _named_teacher(model, "--fallback"), images.scored
-    return on_its_own_terms(_beside(model, options.fallback, options), images.scored, model.classes)
+    assert model.card
+    fallback = open_fallback(options.fallback, model.card, options.device, options.stated)
+    return fallback, decoded(Split(images.scored.originals, images.scored.labels), fallback.preprocessing)
 
 
 def _at_the_threshold_asked_for(model: Model, options: Options) -> Model:
@@ -148,12 +149,6 @@ def _strangers(model: Model, options: Options) -> Split | None:
     if not (new := given.take(np.flatnonzero(~np.isin(given.marks(), model.card.abstention.strangers)))):
         raise InputError(f"The model has learned from every image in {options.strangers}. Give more strangers.")
     return new.first(options.limit)
-
-
-def _named_teacher(model: Model, flag: str) -> Model:
-    if not (isinstance(model.card, Manifest) and model.card.teacher):
-        raise InputError(f"This model has no teacher to hand. Give {flag} another model.")
-    return open_teacher(model.card.teacher, model.card, model.device)
 
 
 def _teacher(model: Model) -> Model | None:

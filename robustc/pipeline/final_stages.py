@@ -9,7 +9,8 @@ from robustc.pipeline.identity import Identity, stored_recipe
 from robustc.pipeline.stage import Stage
 from robustc.pipeline.training import Training
 from robustc.recipe.load import to_yaml
-from robustc.runs import Run, split_of
+from robustc.report.headline import headline_of
+from robustc.runs import Run
 
 
 class TwinCopy(Stage):
@@ -48,12 +49,13 @@ class Evaluating(Stage):
     def done(self) -> bool:
         """A report from a later `robustc evaluate` stands, as long as the recipe asks for nothing new."""
         run = Run(self.folder)
-        if not (run.finished and run.report_file.exists() and (stored := stored_recipe(run))):
+        report = run.finished and headline_of(run, run.manifest().weights_sha256)
+        if not (report and (stored := stored_recipe(run))):
             return False
         wanted = self.identity.settings
         same_images = run.manifest().data.test_fingerprint == self.job.data.test.fingerprint
         same_images &= stored.data.strangers == self.job.recipe.data.strangers
-        return same_images and stored.evaluate.model_dump() == wanted and split_of(run.report()) == wanted["split"]
+        return same_images and stored.evaluate.model_dump() == wanted and report.data.split == wanted["split"]
 
     def run(self) -> None:
         evaluate_new_run(Run(self.folder), self.job.data, self.job.recipe, self.job.execution.device)

@@ -13,7 +13,7 @@ from robustc.report import plots
 from robustc.report.records import Report
 from robustc.report.seeds import group_by_seed
 from robustc.report.summary import threat_name
-from robustc.runs import Run, open_run, split_of
+from robustc.runs import Run, open_run
 
 _FIGURES = ("suite", "norm", "eps", "images", "clean", "robust", "clean_interval", "robust_interval", "warnings")
 _MUST_AGREE: dict[str, Callable[[dict[str, Any]], str]] = {
@@ -68,7 +68,7 @@ def check_plot(plot: Location) -> tuple[Path, str]:
 
 
 def _images(row: dict[str, Any]) -> str:
-    return f"{row['images']:,} {'held-out' if split_of(row) == 'val' else 'test'} images"
+    return f"{row['images']:,} {'held-out' if row['data'].get('split') == 'val' else 'test'} images"
 
 
 def open_reported(paths: Sequence[Location]) -> tuple[list[Run], list[str]]:

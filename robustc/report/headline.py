@@ -32,9 +32,12 @@ def why_aside(new: Report, folder: Run, card: ModelCard | None) -> str | None:
 
 
 def headline_of(folder: Run, weights_sha256: str | None) -> Report | None:
-    """Its report.json, if that is whole and is about these weights."""
+    """Its report.json, if that is whole and is about these weights, and about a run's present sureness."""
     with suppress(InputError):
-        if (report := Report.read(folder.report_file)).weights_sha256 == weights_sha256:
+        report = Report.read(folder.report_file)
+        threshold = report.abstention.threshold if report.abstention else None
+        stale = folder.is_run and not folder.manifest().has_threshold(threshold)
+        if report.weights_sha256 == weights_sha256 and not stale:
             return report
     return None
 

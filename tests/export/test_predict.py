@@ -97,4 +97,4 @@ def test_a_fallback_that_cannot_stand_in_is_refused(made):
     other = OLD.parents[1] / "format1_taught/finished/export/student.onnx"
     assert "same classes" in refused("predict", file, photos, "--fallback", other)
     assert "was not found" in refused("predict", file, photos, "--fallback", "gone.onnx")
-    assert "teacher is unknown" in refused("predict", shutil.copy(file, "."), photos, "--fallback", "teacher")
+    assert "away from its run" in refused("predict", shutil.copy(file, "."), photos, "--fallback", "teacher")

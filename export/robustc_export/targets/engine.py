@@ -65,7 +65,7 @@ class EngineRuntime:
             )
         self.name = f"{about.kind} {trt.__version__}, {gpu_card(cuda, number)[0]}"
 
-        image_bytes = 4 * self.description.channels * self.description.image_size**2
+        image_bytes = 4 * self.description.preprocessing.channels * self.description.preprocessing.size**2
         self._stream = _checked(cuda.cuStreamCreate(0))
         self._input = _checked(cuda.cuMemAlloc(self._max_batch * image_bytes))
         self._output = _checked(cuda.cuMemAlloc(self._max_batch * 4 * len(self.description.classes)))

@@ -109,7 +109,7 @@ class OpenVinoRuntime:
     def _for_one(self) -> Any:
         """A model of fixed shape is much the quicker."""
         model = self._model.clone()
-        model.reshape([1, self.description.channels, *[self.description.image_size] * 2])
+        model.reshape([1, self.description.preprocessing.channels, *self.description.preprocessing.shape])
         return new_request(model, self._path)
 
     @cached_property

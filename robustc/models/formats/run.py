@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import torch
 
-from robustc.manifest import ModelCard, TeacherRecord
+from robustc.errors import InputError
+from robustc.manifest import Manifest, ModelCard, TeacherRecord
 from robustc.models.model import Model, from_classifier, of_card
 from robustc.networks.store import load_student, load_teacher
 from robustc.preprocessing import Preprocessing
@@ -22,3 +23,9 @@ def open_teacher(record: TeacherRecord, student: ModelCard, device: torch.device
     """It takes the student's pixels, and gives the student's classes."""
     teacher = from_classifier(load_teacher(record, student.model), record.weights_sha256, device)
     return replace(teacher, title="the teacher", classes=student.classes, preprocessing=Preprocessing.of(student))
+
+
+def named_teacher(student: ModelCard | None, flag: str, device: torch.device) -> Model:
+    if not (isinstance(student, Manifest) and student.teacher):
+        raise InputError(f"This model has no teacher, or is away from its run. Give {flag} another model.")
+    return open_teacher(student.teacher, student, device)
