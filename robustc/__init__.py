@@ -1,7 +1,7 @@
 """Distil a large teacher into a small adversarially robust student.
 
 The names here and in `robustc.plugin` are the whole public interface. Each function imports what it needs when it is
-called, so that `import robustc` is instant and needs no torch.
+called, so that `import robustc` is instant, and a wrong path or flag is refused before torch is imported.
 """
 
 from __future__ import annotations
@@ -50,10 +50,12 @@ def load(run: _Path | None = None) -> Module:
 
     It has `classes`, `image_size`, `threat` (a dict of `norm` and `eps`) and `plain_state_dict()`.
     """
-    from robustc.networks.store import load_student
     from robustc.runs import open_run
 
-    return load_student(open_run(run))
+    found = open_run(run)
+    from robustc.networks.store import load_student
+
+    return load_student(found)
 
 
 @_checked
@@ -72,11 +74,15 @@ def distill(
     `extend` names a finished run of the same recipe with fewer epochs, from whose last step this one goes on.
     """
     from robustc.recipe.load import load_recipe
+    from robustc.recipe.locate import absolute
+    from robustc.runs import Run, check_free, open_run
 
-    loaded = load_recipe(recipe, overrides, _on_cpu)  # a bad recipe is refused before torch is imported
+    loaded, earlier = load_recipe(recipe, overrides, _on_cpu), None if extend is None else open_run(extend)
+    if out is not None:
+        check_free(Run(absolute(out)), resume)
     from robustc.pipeline import run
 
-    return run.distill(loaded, out, resume, dry_run, extend)
+    return run.distill(loaded, out, resume, dry_run, earlier)
 
 
 @_checked
@@ -91,9 +97,11 @@ def sweep(
     """Train a recipe with each method and seed, skipping finished runs, and `compare` them all."""
     from robustc.recipe.locate import absolute, find_recipe
     from robustc.recipe.sweep import sweep_recipes
+    from robustc.runs import check_holds_runs
 
     recipes = sweep_recipes(recipe, [methods] if isinstance(methods, str) else methods, seeds, overrides, _on_cpu)
     folder = absolute(out or f"runs/{find_recipe(recipe).stem}-sweep")
+    check_holds_runs(folder, "sweep")
     from robustc.pipeline.sweep import run_sweep
     from robustc.report.compare import compare_runs
 
@@ -115,9 +123,11 @@ def frontier(
     from robustc.recipe.budgets import read_budgets
     from robustc.recipe.load import load_recipe
     from robustc.recipe.locate import absolute
+    from robustc.runs import check_holds_runs
 
     loaded = load_recipe(recipe, overrides, _on_cpu)
     wanted, folder = read_budgets(budgets, loaded.recipe.threat), absolute(out or f"runs/{loaded.name}-frontier")
+    check_holds_runs(folder, "frontier")
     from robustc.pipeline.frontier import train_frontier
 
     return train_frontier(loaded, wanted, folder)
@@ -168,11 +178,15 @@ def evaluate(
     """
     given = dict(locals())
     from robustc.evaluation.thresholds import Thresholds
-    from robustc.pipeline.evaluate import evaluate_source
     from robustc.pipeline.options import read_options
+    from robustc.runs import open_run
 
     given["attacks"] = attacks if isinstance(attacks, str) else list(attacks)
-    return evaluate_source(model, read_options(given | {"least": Thresholds(min_clean, min_robust)})).as_dict()
+    options = read_options(given | {"least": Thresholds(min_clean, min_robust)})
+    options.check(source := open_run(None).path if model is None else model)
+    from robustc.pipeline.evaluate import evaluate_source
+
+    return evaluate_source(source, options).as_dict()
 
 
 @_checked
@@ -201,12 +215,13 @@ def export(
     `sure` moves the files' threshold of "not sure", like `"answered=80"` or `"accuracy=95"`.
     """
     from robustc.evaluation.thresholds import Thresholds
+    from robustc_export.order import Order
+
+    least = Thresholds(min_clean, min_robust)
+    order = Order(run, target, trt, precision, full_range, max_drop, limit, data, suite, device, sure, bundle, least)
     from robustc_export.export import export_run
 
-    gate: dict[str, Any] = {"max_drop": max_drop, "limit": limit, "data": data, "suite": suite}
-    files: dict[str, Any] = {"target": target, "trt": trt, "precision": precision, "full_range": full_range}
-    least = Thresholds(min_clean, min_robust)
-    return export_run(run, device=device, sure=sure, bundle=bundle, least=least, **files, **gate)
+    return export_run(order)
 
 
 @_checked

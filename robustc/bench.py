@@ -15,11 +15,11 @@ import torch
 from robustc.console import progress
 from robustc.data.dataset import Dataset
 from robustc.data.listing import Split
-from robustc.errors import InputError
 from robustc.hardware import cudnn_settings, describe, peak_memory, pick_device
 from robustc.networks.build import specify
+from robustc.pipeline.choices import with_values
 from robustc.pipeline.job import explaining_out_of_memory, prepare
-from robustc.recipe.load import LoadedRecipe, check_keys
+from robustc.recipe.load import LoadedRecipe
 from robustc.recipe.schema import Recipe, Student
 from robustc.speed.allocator import keeping_freed_memory
 from robustc.speed.ceiling import ceiling_flops, flops_per_image
@@ -30,28 +30,15 @@ _trainer: Trainer  # in a worker
 _settings = ExitStack()  # held until the worker ends
 
 
-def bench_train(
-    student: dict[str, Any],
-    teacher: dict[str, Any] | None,
-    method: str,
-    image_size: int,
-    train: dict[str, Any],
-    rounds: int,
-) -> dict[str, Any]:
-    keys = {"data": {"source": "noise", "image_size": image_size}, "student": student, "method": {"name": method}}
-    where = pick_device(check_keys(keys | {"train": {"device": train["device"]}}).train.device)
-    train = train | {"batch_size": train["batch_size"] or (128 if where.type == "cuda" else 64)}
-    recipes = {path: check_keys(keys | {"train": train | {"tuned": path == "tuned"}}) for path in ("plain", "tuned")}
-    recipe = recipes["tuned"]
-    if teacher and not recipe.method.uses_teacher:
-        raise InputError(f"{recipe.method.name} has no teacher. Leave out --teacher, or use --method starship.")
-    teacher_options = check_keys(keys | {"student": teacher or student}).student if recipe.method.uses_teacher else None
-
+def bench_train(recipe: Recipe, teacher: Student | None, batch_size: int | None, rounds: int) -> dict[str, Any]:
+    where = pick_device(recipe.train.device)
+    recipe = with_values(recipe, {"train.batch_size": batch_size or (128 if where.type == "cuda" else 64)})
+    recipes = {path: with_values(recipe, {"train.tuned": path == "tuned"}) for path in ("plain", "tuned")}
     rates: dict[str, list[float]] = {path: [] for path in recipes}
     with ExitStack() as stack, progress("Timing", 2 * rounds + 2) as advance:
         context = multiprocessing.get_context("spawn")
         workers = {path: stack.enter_context(ProcessPoolExecutor(1, context)) for path in recipes}
-        for started in [workers[path].submit(_start, recipes[path], teacher_options) for path in recipes]:
+        for started in [workers[path].submit(_start, recipes[path], teacher) for path in recipes]:
             started.result()
             advance(1)
         for _ in range(rounds):
@@ -66,10 +53,10 @@ def bench_train(
         "device": describe(where),
         "student": recipe.student.arch,
         "width": recipe.student.width,
-        "teacher": teacher_options and teacher_options.arch,
+        "teacher": teacher and teacher.arch,
         "method": recipe.method.name,
         "attack_steps": recipe.attack.steps if recipe.method.uses_attack else 0,
-        "image_size": image_size,
+        "image_size": recipe.data.image_size,
         "batch_size": recipe.train.batch_size,
         "rounds": rounds,
         "gflop_per_image": round(flops / 1e9, 3),

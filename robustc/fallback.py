@@ -7,6 +7,7 @@ import numpy as np
 
 from robustc.data.listing import Split
 from robustc.hardware import pick_device
+from robustc.kinds import TEACHER
 from robustc.manifest import ModelCard
 from robustc.models.adapt import on_the_same_pixels
 from robustc.models.formats.run import named_teacher
@@ -17,7 +18,7 @@ from robustc.open_model import open_model
 
 def open_fallback(source: Any, first: ModelCard, device: str, stated: Stated = NOTHING) -> Model:
     """It chooses among the `first` model's classes. Give it the originals, read by its own `preprocessing`."""
-    if source == "teacher":
+    if source == TEACHER:
         return named_teacher(first, "--fallback", pick_device(device))
     model = open_model(source, stated, device)
     said, spec = model.preprocessing, first.model

@@ -9,16 +9,17 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from robustc.abstention import NO_THRESHOLD, with_goal
+from robustc.abstention import NO_THRESHOLD, read_goal, with_goal
 from robustc.console import say, warn
 from robustc.data.images import from_array
 from robustc.data.sources.files import images_under
 from robustc.errors import InputError
+from robustc.kinds import EXPORT, TEACHER, kind_of
+from robustc.runs import open_run
 from robustc_export.answers import Row, label_images
 from robustc_export.card import read_card, run_of
-from robustc_export.description import NotOursError
-from robustc_export.runtime import Runtime
-from robustc_export.targets import SUFFIXES, open_file
+from robustc_export.runtime import Runtime, read_device
+from robustc_export.targets import open_file
 
 Picture = str | os.PathLike[str] | Image.Image | np.ndarray
 
@@ -39,6 +40,11 @@ class Predictor:
         fallback: str | os.PathLike[str] | None = None,
     ) -> None:
         self._name, self._fallback_name = os.fspath(path), fallback and os.fspath(fallback)
+        read_device(device)  # these refuse before a run brings in torch
+        if sure is not None:
+            read_goal(sure)
+        if fallback and fallback != TEACHER:
+            kind_of(fallback)
         self._runtime = _open(location := Path(path).expanduser(), device)
         about = self._runtime.description
         if sure is not None and (moved := with_goal(read_card(about, location).abstention, sure)):
@@ -49,7 +55,7 @@ class Predictor:
     def _open_fallback(self, name: str, first: Path, device: str) -> Runtime:
         if self.threshold is None:
             raise InputError(f"--fallback: {NO_THRESHOLD}")
-        runtime = _open_if_exported(Path(name).expanduser(), device)
+        runtime = _open(Path(name).expanduser(), device) if name != TEACHER and kind_of(name) == EXPORT else None
         if runtime and set(runtime.description.classes) == set(self.classes):
             return runtime
         from robustc.fallback import open_fallback
@@ -77,8 +83,7 @@ class Predictor:
 
         An image that cannot be read has a `label` of None and an `error`. If none can be read, InputError is raised.
         """
-        if top is not None and (not isinstance(top, int | np.integer) or top < 1):
-            raise InputError(f"--top is a number of classes, from 1 up, not {top!r}.")
+        _check_top(top)
         rows = label_images(self._runtime, images := _listed(images), top)
         problems = [f"{row['path'] or 'An image'} cannot be read: {row['error']}." for row in rows if "error" in row]
         if problems and len(problems) == len(rows):
@@ -109,6 +114,7 @@ def predict_files(model: str | os.PathLike[str], inputs: Any, top: int | None, *
             images += found
         else:
             raise InputError(f"{path} holds no images. Give a folder with JPEG, PNG or other image files.")
+    _check_top(top)
     predictor = Predictor(model, **options)
     rows = predictor.predict(images, top)
     if predictor.threshold is None:
@@ -119,10 +125,10 @@ def predict_files(model: str | os.PathLike[str], inputs: Any, top: int | None, *
 def _open(path: Path, device: str) -> Runtime:
     runtime: Runtime
     if path.is_dir():
-        from robustc.runs import open_run
+        run = open_run(path)
         from robustc_export.eager import TorchRuntime
 
-        runtime = TorchRuntime(open_run(path), device)
+        runtime = TorchRuntime(run, device)
     else:
         runtime = open_file(path, device)
     if warning := runtime.description.failed_gate:
@@ -130,11 +136,9 @@ def _open(path: Path, device: str) -> Runtime:
     return runtime
 
 
-def _open_if_exported(path: Path, device: str) -> Runtime | None:
-    try:
-        return _open(path, device) if path.suffix.lower() in SUFFIXES and not path.is_dir() else None
-    except NotOursError:
-        return None
+def _check_top(top: int | None) -> None:
+    if top is not None and (not isinstance(top, int | np.integer) or top < 1):
+        raise InputError(f"--top is a number of classes, from 1 up, not {top!r}.")
 
 
 def _listed(images: Picture | Sequence[Picture]) -> list[Any]:

@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 from robustc import migrate
 from robustc.console import warn
 from robustc.errors import InputError, first_line
-from robustc.files import read_json, write_json
+from robustc.files import check_writable, read_json, write_json
 from robustc.manifest import FORMAT, Manifest, TeacherRecord
 from robustc.recipe.locate import absolute
 
@@ -157,3 +157,23 @@ def numbered_runs(name: str) -> list[Run]:
 def next_free_run(name: str) -> Run:
     folders = (RUNS / (name if number == 1 else f"{name}-{number}") for number in itertools.count(1))
     return Run(next(folder for folder in folders if not folder.exists()).resolve())
+
+
+def check_free(run: Run, resume: bool) -> None:
+    if not run.started:
+        check_writable(run.path, "Choose another --out.", room=99)  # with its export's
+        if run.path.exists() and any(not child.name.startswith(".") for child in run.path.iterdir()):
+            raise InputError(f"{run.path} already holds other files. Choose a new or empty folder for --out.")
+    elif not resume:
+        if run.finished:
+            raise InputError(f"{run.path} holds a finished run, which is never overwritten. Choose another --out.")
+        raise InputError(f"{run.path} holds an unfinished run. Add --resume to go on with it, or choose another --out.")
+
+
+def check_holds_runs(folder: Path, command: str) -> None:
+    """For a command that makes several, one after another."""
+    if int(os.environ.get("WORLD_SIZE", 1)) > 1:
+        raise InputError(f"A {command} is one process. Start it without torchrun; for more GPUs, start one on each.")
+    if Run(folder).started:
+        raise InputError(f"{folder} is a single run. Choose another --out for the {command}.")
+    check_writable(folder, "Choose another --out.")

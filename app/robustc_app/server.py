@@ -12,8 +12,10 @@ from pathlib import Path
 
 from robustc.console import say, warn
 from robustc.errors import InputError
+from robustc.kinds import card_of
 from robustc.models.stated import Stated
 from robustc.runs import open_run
+from robustc_export.runtime import read_device
 
 LOCAL = "127.0.0.1"
 _USUAL_PORTS = range(7860, 7880)
@@ -32,6 +34,9 @@ def serve(
 ) -> None:
     if not find_spec("gradio"):
         raise InputError("The demo needs Gradio. In robustc's folder run: pip install '.[demo]'")
+    read_device(device)  # these refuse before torch and Gradio are imported
+    for name in compare:
+        card_of(name)
     path, port = open_run(run).path, _free_port(host, port)
     if host not in (LOCAL, "localhost", "::1") and not password:
         warn(f"Anyone who can reach {host} can use the demo. Add --password to stop that.")

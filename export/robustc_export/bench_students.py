@@ -18,7 +18,7 @@ from robustc.networks.build import build, specify
 from robustc.networks.classifier import Classifier
 from robustc.onnx_runtime import import_onnxruntime
 from robustc.preprocessing import Preprocessing
-from robustc.recipe.load import check_keys
+from robustc.recipe.load import on_noise
 from robustc_export.description import preprocessing_metadata
 from robustc_export.int8 import quantise
 from robustc_export.targets import TARGETS
@@ -26,13 +26,12 @@ from robustc_export.targets.base import PRECISIONS, Int8, Source, Target
 from robustc_export.timing import times_of
 from robustc_export.to_onnx import to_onnx
 
-USUAL = ("mobilenetv2", "resnet18")
 _ON_A_CPU, _CLASSES = ("onnx", "openvino", "litert"), 10
 
 
 def bench_students(archs: Sequence[str], image_size: int, input_size: int | None, width: float) -> dict[str, Any]:
     import_onnxruntime()
-    students = {arch: untrained(arch, image_size, input_size, width) for arch in archs or USUAL}
+    students = {arch: untrained(arch, image_size, input_size, width) for arch in archs}
     pixels = np.random.default_rng(0).random((2, 3, image_size, image_size), np.float32)
     rows = []
     with tempfile.TemporaryDirectory() as folder, progress("Writing and timing files", len(students)) as advance:
@@ -48,9 +47,7 @@ def bench_students(archs: Sequence[str], image_size: int, input_size: int | None
 
 @torch.no_grad()
 def untrained(arch: str, image_size: int, input_size: int | None, width: float) -> Classifier:
-    student = {"arch": arch, "input_size": input_size, "width": width}
-    keys = {"data": {"source": "noise", "image_size": image_size}, "student": student, "method": {"name": "pgd_at"}}
-    shape = check_keys(keys).student
+    shape = on_noise({"arch": arch, "input_size": input_size, "width": width}, image_size).student
     if shape.arch.startswith("hf:"):
         raise InputError(f"{arch} would have to be downloaded. Give the same network as timm/NAME.")
     sizes: dict[str, Any] = {"class_count": _CLASSES, "channels": 3, "image_size": image_size}

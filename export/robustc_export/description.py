@@ -37,10 +37,6 @@ def passed_gate(metadata: dict[str, str]) -> bool | None:
     return {"passed": True, "failed": False}.get(metadata.get("gate", "").partition(":")[0])
 
 
-class NotOursError(InputError):
-    """The file may be sound, but robustc did not write it."""
-
-
 @dataclass(frozen=True)
 class Description:
     classes: list[str]
@@ -59,7 +55,7 @@ class Description:
             threshold = None if stated is None else float(stated)
             return cls(classes, preprocessing, metadata["precision"], metadata, threshold)
         except (KeyError, ValueError, TypeError):
-            raise NotOursError(
+            raise InputError(
                 f"{path} does not name its classes and image size. Give a file that 'robustc export' wrote."
             ) from None
 

@@ -1,42 +1,33 @@
 """`robustc export`: make each file, attack it and move it into the run's export folder. Then time them all."""
 
-import os
 import shutil
-from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from robustc.abstention import with_goal
 from robustc.accuracy import commonest, share
 from robustc.data.for_model import load_training_images
 from robustc.data.listing import Split
-from robustc.errors import InputError
-from robustc.evaluation.request import at_least, read_request
+from robustc.evaluation.request import read_request
 from robustc.evaluation.suite import measuring, strongest_possible
-from robustc.evaluation.thresholds import Thresholds
-from robustc.files import check_writable
 from robustc.hardware import describe, pick_device
 from robustc.manifest import FORMAT
 from robustc.models.formats.run import open_student
 from robustc.models.images import images_for
 from robustc.models.origins import origins_of
 from robustc.networks.store import load_student
-from robustc.onnx_runtime import import_onnxruntime
-from robustc.recipe.values import choice
 from robustc.report.export_table import ExportTable, StudentRow, Timing
 from robustc.report.save import refresh_page
-from robustc.runs import open_run
 from robustc_export.bundle.web_runtime import web_runtime
 from robustc_export.bundle.write import write_bundle
 from robustc_export.eager import TorchRuntime
 from robustc_export.exporter import Exporter
 from robustc_export.folder import ExportFolder
 from robustc_export.gate import Gate
+from robustc_export.order import Order
 from robustc_export.runtime import Runtime
-from robustc_export.targets import TARGETS, target_of
-from robustc_export.targets.base import PRECISIONS, Target
+from robustc_export.targets import target_of
 from robustc_export.timing import THROUGHPUT_BATCH, time_runtimes
 from robustc_export.to_onnx import to_onnx
 
@@ -44,53 +35,25 @@ _TRAINING_IMAGES = 2048  # for calibration and any fine-tune
 _UNFINISHED = "The export stopped early, so some files may be missing and none is timed. Export again."
 
 
-def export_run(
-    path: str | os.PathLike[str] | None,
-    *,
-    target: str | Sequence[str],
-    trt: bool,
-    precision: str | Sequence[str],
-    full_range: bool,
-    max_drop: float,
-    limit: int | None,
-    data: str | os.PathLike[str] | None,
-    suite: str,
-    device: str,
-    sure: str | None,
-    bundle: bool,
-    least: Thresholds,
-) -> dict[str, Any]:
-    precisions = _chosen("--precision", precision, PRECISIONS) or ["fp32"]
-    at_least(1, limit=limit)
-    least.check()
-    if not 0 <= max_drop <= 100:
-        raise InputError(f"--max-drop is in points of accuracy, from 0 to 100, not {max_drop}.")
-    if full_range and "int8" not in precisions:
-        raise InputError("--full-range is about INT8 weights. Add --precision int8, or leave it out.")
-    device = "cpu" if device == "mps" else device  # a file and its graph both run there
-    names = [*_chosen("--target", target, TARGETS), *["tensorrt"] * trt, *["onnx"] * bundle]
-    targets = _targets(names, precisions, device)
-    run = open_run(path)
-    manifest, where = run.manifest(), pick_device(device)
-    manifest.abstention = with_goal(manifest.abstention, sure)
-    check_writable(run.export_folder, "Copy the run to a folder that can.")
-    request = read_request(manifest.threat, suite)
-    if bundle:
+def export_run(order: Order) -> dict[str, Any]:
+    run, manifest, device, where = order.run, order.manifest, order.device, pick_device(order.device)
+    request = read_request(manifest.threat, order.suite)
+    if order.bundle:
         web_runtime()  # if it cannot be had, that is better known now
 
     with run.locked(), measuring(where):
-        given = images_for(manifest, data, limit)
+        given = images_for(manifest, order.data, order.limit)
         source, images, warnings, train = given.source, given.scored, list(given.warnings), None
-        if "int8" in precisions:
+        if "int8" in order.precisions:
             train, images, about_calibration = load_training_images(source, manifest, _TRAINING_IMAGES, scored=images)
             warnings += about_calibration
         graph = to_onnx(load_student(run))
-        for each in targets:
+        for each in order.targets:
             each.check_graph(graph)
         student = open_student(run, where)
         # Its files are also attacked through it, so it gets that attack too.
         student, request = strongest_possible(replace(student, source=student.gradients), images, request)
-        gate = Gate(student, manifest, images, request, max_drop, least, given.unfair)
+        gate = Gate(student, manifest, images, request, order.max_drop, order.least, given.unfair)
         eager, folder = TorchRuntime(run, device), ExportFolder(run)
 
         def record(timing: Timing | None) -> ExportTable:
@@ -99,10 +62,10 @@ def export_run(
             return table
 
         scratch = run.path / ".export.partial"
-        exporter = Exporter(scratch, graph, gate, train, full_range, device)
+        exporter = Exporter(scratch, graph, gate, train, order.full_range, device)
         try:
-            for name in precisions:
-                for each in targets:
+            for name in order.precisions:
+                for each in order.targets:
                     row = exporter.make(name, each)
                     folder.take(scratch / row.path, row)
                     record(None)
@@ -111,28 +74,12 @@ def export_run(
             shutil.rmtree(scratch, ignore_errors=True)
             if folder.files:
                 refresh_page(run, origins_of(run))
-        if bundle:
+        if order.bundle:
             passed = [row.path for row in table.every_file() if row.passed and not gate.shortfalls(row)]
             written = write_bundle(run, manifest, passed)
             table.bundle = str(written) if written else None
             table.write(run.export_file)
     return table.as_dict()
-
-
-def _chosen(flag: str, given: str | Sequence[str], known: Collection[str]) -> list[str]:
-    names = [part.strip() for name in ([given] if isinstance(given, str) else given) for part in name.split(",")]
-    return list(dict.fromkeys(choice(flag, name, list(known)) for name in names))
-
-
-def _targets(names: list[str], precisions: list[str], device: str) -> list[Target]:
-    if not names or "tensorrt" in names:  # an engine runs on few machines, so its ONNX file goes with it
-        names = ["onnx", *names]
-    targets = [target for name, target in TARGETS.items() if name in names]
-    for target in targets:
-        target.check(precisions, device)
-    if "int8" in precisions:
-        import_onnxruntime()  # for its quantiser
-    return targets
 
 
 def _table(gate: Gate, folder: ExportFolder, eager: Runtime, timing: Timing | None, warnings: list[str]) -> ExportTable:

@@ -4,6 +4,7 @@ import typer
 
 from robustc.cli.flags import Device, Json
 from robustc.console import compact
+from robustc.errors import InputError
 from robustc.report.terminal import print_json, print_table
 
 
@@ -22,14 +23,19 @@ def train(
     as_json: Json = False,
 ) -> None:
     """Training speed with PGD-10: the plain path beside the tuned one."""
-    from robustc.bench import bench_train
+    from robustc.recipe.load import on_noise
 
     def network(arch: str) -> dict[str, Any]:
         return {"arch": arch, "patch_size": patch_size if arch.lower().startswith("timm/") else None}
 
-    options = {"device": device, "batch_size": batch_size, "compile": compiled, "capture": not uncaptured}
-    teacher_options = network(teacher) if teacher else None
-    result = bench_train(network(student) | {"width": width}, teacher_options, method, image_size, options, rounds)
+    options = {"device": device, "compile": compiled, "capture": not uncaptured}
+    recipe = on_noise(network(student) | {"width": width}, image_size, method, **options)
+    if teacher and not recipe.method.uses_teacher:
+        raise InputError(f"{recipe.method.name} has no teacher. Leave out --teacher, or use --method starship.")
+    its_teacher = on_noise(network(teacher), image_size).student if teacher else recipe.student
+    from robustc.bench import bench_train
+
+    result = bench_train(recipe, its_teacher if recipe.method.uses_teacher else None, batch_size, rounds)
     if as_json:
         print_json(result)
         return
@@ -60,9 +66,13 @@ def students(
     as_json: Json = False,
 ) -> None:
     """Each student's size and latency, at each precision and on each installed runtime, before any training."""
+    from robustc.recipe.load import on_noise
+
+    for arch in (archs := archs or ["mobilenetv2", "resnet18"]):  # refused before torch is imported
+        on_noise({"arch": arch, "input_size": input_size, "width": width}, image_size)
     from robustc_export.bench_students import bench_students
 
-    result = bench_students(archs or (), image_size, input_size, width)
+    result = bench_students(archs, image_size, input_size, width)
     if as_json:
         print_json(result)
         return

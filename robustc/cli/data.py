@@ -17,18 +17,19 @@ def data(
     as_json: Json = False,
 ) -> None:
     """Check a data set: classes, splits, duplicates and unreadable files. Nothing is trained."""
-    from robustc.data.survey import Survey
     from robustc.errors import InputError
     from robustc.files import check_writable, write_text
     from robustc.recipe.load import load_data_keys
     from robustc.recipe.locate import absolute
-    from robustc.report.data_page import render_data_page
 
     options = load_data_keys(source, sets)
     page = absolute(out or f"{Path(options.source).name}.data.html")
     if page.suffix.lower() not in (".html", ".htm") or page.is_dir():
         raise InputError(f"{page} cannot be the page. Give --out a file's name that ends in .html.")
     check_writable(page.parent, "Choose another --out.")
+    from robustc.data.survey import Survey
+    from robustc.report.data_page import render_data_page
+
     survey = Survey.of(options)
     summary = survey.summary() | {"page": str(page)}
     write_text(page, render_data_page(survey, summary))

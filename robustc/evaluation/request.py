@@ -6,11 +6,9 @@ from dataclasses import dataclass, replace
 from robustc.attacks.catalog import TRANSFER_ATTACKS, Attack, named_attack
 from robustc.attacks.threat import Threat, threat_for
 from robustc.errors import InputError
+from robustc.evaluation.flags import read_suite, read_threat
 from robustc.manifest import ThreatRecord
-from robustc.norms import norm_of
-from robustc.recipe.schema import norm_name
-from robustc.recipe.values import choice, parse_number
-from robustc.suites import BLACK_BOX, CUSTOM, DEFAULT_SUITE, SUITES
+from robustc.suites import BLACK_BOX, CUSTOM, SUITES
 
 
 @dataclass(frozen=True)
@@ -30,9 +28,6 @@ class Request:
     def with_patch_size(self, area: float | None) -> "Request":
         if area is None:
             return self
-        if not 0 < area <= 1:
-            cure = f"Did you mean {area / 100:g}?" if 1 < area <= 100 else "Give one like 0.05."
-            raise InputError(f"--patch-size is a share of the image's area, above 0 and up to 1, not {area:g}. {cure}")
         if self.patch is None:
             raise InputError("--patch-size goes with --attack patch. Add that, or leave it out.")
         return replace(self, attacks=tuple(replace(each, area=area) if each.area else each for each in self.attacks))
@@ -51,12 +46,6 @@ class Request:
         return replace(self, suite=BLACK_BOX, attacks=tuple(usable))
 
 
-def at_least(least: int, **values: int | None) -> None:
-    for name, value in values.items():
-        if value is not None and value < least:
-            raise InputError(f"--{name.replace('_', '-')} must be {least} or more, not {value}.")
-
-
 def read_request(
     trained: ThreatRecord,
     suite: str | None = None,
@@ -66,43 +55,19 @@ def read_request(
     seed: int = 0,
     transfer: bool = False,
 ) -> Request:
-    at_least(0, seed=seed)
     names = [attacks] if isinstance(attacks, str) else list(attacks)
     if suite is None and names:
         suite = CUSTOM
     else:
-        suite = choice("--suite", suite or DEFAULT_SUITE, list(SUITES))
+        suite = read_suite(suite)
         names = [*SUITES[suite], *names]
     chosen = [named_attack(part) for name in names for part in name.split(",")]
     if transfer and not any(attack.transfers for attack in chosen):
         chosen += map(named_attack, TRANSFER_ATTACKS)
     if not transfer and any(attack.transfers for attack in chosen):
         raise InputError("A transfer attack needs a model to be made on. Add --transfer-from RUN, or 'teacher'.")
-    threat = _threat(trained, norm, eps)
+    asked = read_threat(trained, norm, eps)
+    threat = threat_for(asked.norm, asked.eps)
     for attack in chosen:
         attack.check_norm(threat.norm)
     return Request(suite, tuple(dict.fromkeys(chosen)), threat, seed)
-
-
-def read_norm(text: str) -> str:
-    try:
-        return norm_name(text)
-    except ValueError as error:
-        raise InputError(f"--norm: {error}") from None
-
-
-def _threat(trained: ThreatRecord, norm: str | None, eps: float | str | None) -> Threat:
-    norm = trained.norm if norm is None else read_norm(norm)
-    if eps is None:
-        if norm != trained.norm:
-            raise InputError(f"The model was trained for {trained.norm}, so --norm {norm} needs an --eps too.")
-        return threat_for(norm, trained.eps)
-    try:
-        radius = float(parse_number(eps))
-    except ValueError as error:
-        raise InputError(f"--eps: {error}") from None
-    if not 0 <= radius < 1e6:
-        raise InputError(f"--eps must be a finite number from 0 up, not {eps}.")
-    if norm_of(norm).per_pixel and radius > 1:
-        raise InputError(f"--eps: pixels run from 0 to 1, so {radius:g} is too much. Did you mean {radius:g}/255?")
-    return threat_for(norm, radius)

@@ -18,8 +18,8 @@ from robustc.manifest import IN_MEMORY, ModelCard, Rules
 from robustc.models.adapt import with_its_own_pixels
 from robustc.models.model import Model
 from robustc.preprocessing import Preprocessing
-from robustc.recipe.locate import find_source, is_location
-from robustc.recipe.schema import TEACHERS_CLASSES, Data
+from robustc.recipe.locate import find_source, find_test_source, is_location
+from robustc.recipe.schema import Data
 
 Listed = tuple[str, Source]  # a name, and its images, which are not yet decoded
 _LARGEST_ARCHIVE_SEARCHED = 2 * 10**9
@@ -52,12 +52,4 @@ def images_for(card: ModelCard, data: Any, limit: int | None) -> EvalSet:
     if not (data is None or is_location(data)):
         given = read_in_memory(data, limit, preprocessing=Preprocessing.of(card))
         return load_test_images(IN_MEMORY, card, limit, given)
-    if data is None and card.data.source == TEACHERS_CLASSES:
-        raise InputError("This run is a start for other runs, and has no test images. Give it as student.weights.")
-    if data is None and not card.data.source:
-        raise InputError("The file does not say where its test images are. Give them with --data.")
-    try:
-        source = find_source(card.data.source if data is None else data)
-    except InputError as error:
-        raise InputError(f"{error} Say where the test images are with --data.") from None
-    return load_test_images(source, card, limit)
+    return load_test_images(find_test_source(card.data.source, data), card, limit)

@@ -4,13 +4,12 @@ import json
 import math
 import os
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from robustc.errors import InputError, some_of
 from robustc.files import read_text
-from robustc.models.model import Model
 from robustc.preprocessing import Normalisation, Preprocessing
 from robustc.recipe.schema import FITS, MAX_IMAGE_SIZE, architecture
 from robustc.recipe.values import choice, parse_number
@@ -26,27 +25,6 @@ class Stated:
     classes: list[str] | None = None
     preprocessing: Preprocessing = field(default_factory=Preprocessing)
     flags: tuple[str, ...] = ()  # as they are typed
-
-    def over(self, model: Model) -> Model:
-        """The user's word stands, where the model can take it."""
-        said, merged = self.preprocessing, model.preprocessing
-        if said.size and not model.fixed_size:
-            merged = merged._replace(size=said.size, width=said.width)
-        elif said.size and said.shape not in (merged.shape, (max(merged.shape),) * 2):
-            sides = "x".join(map(str, dict.fromkeys(merged.shape)))
-            raise InputError(f"{model.name} takes only {sides} px. Leave out --image-size.")
-        if said.fit or said.crop:
-            merged = merged._replace(fit=said.fit or merged.fit, crop=said.crop)
-        bgr = merged.normalisation.bgr if said.normalisation.bgr is None else said.normalisation.bgr
-        normalisation = (said if said.states_normalisation else merged).normalisation._replace(bgr=bgr)
-        known = said.states_normalisation or merged.states_normalisation
-        return replace(
-            model,
-            preprocessing=merged._replace(normalisation=normalisation, states_normalisation=known),
-            classes=self.classes or model.classes,
-            sure_of_classes=bool(self.classes),
-            takes_arrays_as_given=model.takes_arrays_as_given and not (said.size or said.fit or said.crop),
-        )
 
 
 NOTHING = Stated()

@@ -9,12 +9,12 @@ from typing import Any
 
 import onnx
 import torch
-from google.protobuf.message import DecodeError
 from torch import Tensor, nn
 
-from robustc.errors import InputError, first_line, some_of
+from robustc.errors import InputError, some_of
 from robustc.networks.classifier import Output
 from robustc.networks.onnx_graph import OPSET, TorchGraph
+from robustc.onnx_runtime import read_onnx
 
 _FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.DOUBLE)
 _RESHAPING = ("Identity", "Cast", "Reshape", "Flatten", "Squeeze")
@@ -33,19 +33,6 @@ NOT_REBUILT = (
     LookupError,
     onnx.version_converter.ConvertError,
 )
-
-
-def read_onnx(path: Path, whole: bool = True) -> onnx.ModelProto:
-    """`whole` takes in the weights that lie beside it. onnx refuses any that lie outside its folder."""
-    try:
-        model = onnx.load(path, "protobuf", load_external_data=whole)
-        if not model.graph.node:
-            raise ValueError("it has no graph")
-    except (DecodeError, ValueError, OSError, onnx.checker.ValidationError) as error:
-        raise InputError(
-            f"{path} is not a whole ONNX file ({first_line(error)}). Export it again, with any .data file beside it."
-        ) from None
-    return model
 
 
 class OnnxNetwork:

@@ -7,11 +7,10 @@ from typing import Any
 
 from robustc.data.listing import Source, Split
 from robustc.errors import InputError
+from robustc.evaluation.flags import read_threat
 from robustc.files import check_writable, write_json
-from robustc.models.images import Listed, images_for, list_images
+from robustc.kinds import RUN, kind_of
 from robustc.models.stated import NOTHING
-from robustc.open_model import RUN, kind_of, open_model
-from robustc.pipeline.evaluate import evaluate_model, evaluate_source
 from robustc.pipeline.options import Options
 from robustc.recipe.locate import Location, absolute, is_location
 from robustc.report.compare import check_plot, compare_runs, open_reported
@@ -44,8 +43,13 @@ def _compared(sources: Sequence[Any], plot: Location, options: Options, folder: 
     runs, stated = [folder for folder in open_reported(reported)[0] if folder.started], options.stated
     if not runs and options.data is None:
         raise InputError("There is no run among these to say which test images to use. Give them with --data FOLDER.")
-    models = [open_model(source, stated, options.device) for source in others]
     options = _as_measured(runs[0], options) if runs else options
+    read_threat(runs[0].manifest().threat if runs else options.usual_threat(), options.norm, options.eps)
+    from robustc.models.images import list_images  # only measuring needs torch
+    from robustc.open_model import open_model
+    from robustc.pipeline.evaluate import evaluate_model, evaluate_source
+
+    models = [open_model(source, stated, options.device) for source in others]
     listed = (
         _its_images(runs[0], options)
         if runs
@@ -83,8 +87,10 @@ def _as_measured(run: Run, options: Options) -> Options:
     )
 
 
-def _its_images(run: Run, options: Options) -> Listed:
+def _its_images(run: Run, options: Options) -> tuple[str, Source]:
     """Those that it never trained on, even where its folder has no test/."""
+    from robustc.models.images import images_for
+
     card = run.manifest()
     images, named = images_for(card, options.data, options.limit), card.classes != [*map(str, range(len(card.classes)))]
     return images.source, Source(card.classes, None, None, Split(images.scored.originals, images.scored.labels), named)

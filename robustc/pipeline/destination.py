@@ -3,10 +3,9 @@
 import math
 import os
 import shutil
-from pathlib import Path
 
 from robustc.errors import InputError, some_of
-from robustc.files import check_writable, replacing
+from robustc.files import replacing
 from robustc.pipeline.identity import Identity, stored_recipe
 from robustc.pipeline.training import Training
 from robustc.recipe.locate import absolute
@@ -23,26 +22,6 @@ def choose_run(name: str, identity: Identity, out: str | os.PathLike[str] | None
     if resume and (earlier := numbered_runs(name)):
         return min(earlier, key=lambda run: (len(identity.differences(run)), run.finished))
     return next_free_run(name)
-
-
-def check_free(run: Run, resume: bool) -> None:
-    if not run.started:
-        check_writable(run.path, "Choose another --out.", room=99)  # with its export's
-        if run.path.exists() and any(not child.name.startswith(".") for child in run.path.iterdir()):
-            raise InputError(f"{run.path} already holds other files. Choose a new or empty folder for --out.")
-    elif not resume:
-        if run.finished:
-            raise InputError(f"{run.path} holds a finished run, which is never overwritten. Choose another --out.")
-        raise InputError(f"{run.path} holds an unfinished run. Add --resume to go on with it, or choose another --out.")
-
-
-def check_holds_runs(folder: Path, command: str) -> None:
-    """For a command that makes several, one after another."""
-    if int(os.environ.get("WORLD_SIZE", 1)) > 1:
-        raise InputError(f"A {command} is one process. Start it without torchrun; for more GPUs, start one on each.")
-    if Run(folder).started:
-        raise InputError(f"{folder} is a single run. Choose another --out for the {command}.")
-    check_writable(folder, "Choose another --out.")
 
 
 def check_same(run: Run, identity: Identity) -> None:

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from robustc.abstention import NO_THRESHOLD, with_goal
+from robustc.abstention import with_goal
+from robustc.attacks.corruptions import LARGEST_THUMBNAIL
 from robustc.console import say
 from robustc.data.dataset import Dataset
 from robustc.data.decode import decoded
@@ -19,9 +20,11 @@ from robustc.data.split import sampled
 from robustc.data.strangers import load_strangers
 from robustc.errors import InputError
 from robustc.evaluation.evaluate import evaluate
+from robustc.evaluation.request import Request, read_request
 from robustc.evaluation.suite import measuring
 from robustc.fallback import open_fallback
 from robustc.files import check_writable
+from robustc.kinds import OTHER, TEACHER, kind_of
 from robustc.manifest import Manifest
 from robustc.models.adapt import on_the_same_pixels
 from robustc.models.formats.run import named_teacher, open_student, open_teacher
@@ -29,7 +32,7 @@ from robustc.models.images import Listed, list_images, load_images
 from robustc.models.model import Model
 from robustc.models.origins import origins_of
 from robustc.models.stated import NOTHING
-from robustc.open_model import OTHER, kind_of, open_model
+from robustc.open_model import open_model
 from robustc.pipeline.options import Options
 from robustc.recipe.locate import Location, absolute, is_location
 from robustc.recipe.schema import Recipe
@@ -39,27 +42,21 @@ from robustc.report.save import write_report
 from robustc.runs import Run
 
 REPORTS = Path("reports")
-_TEACHER = "teacher"  # as --transfer-from or --fallback
 
 
 def evaluate_source(source: Any, options: Options) -> Report:
     """What the user has stated is for the model or, if that is robustc's own, for those set beside it."""
     stated, listed = options.stated, None
-    others = [kind_of(each) for each in (options.baseline, options.transfer_from, options.fallback) if each is not None]
     if kind_of(source) == OTHER:
-        if options.data is None:
-            raise InputError("Only robustc's own models know their test images. Give them with --data FOLDER.")
-        options.request(None)  # bad options and data are refused before a download
+        _request(options, None)  # bad attacks and data are refused before a download
         if is_location(options.data):
             listed = list_images(options.data, options.limit, stated.preprocessing, stated.classes)
-    elif stated.flags and OTHER not in others:
-        raise InputError(f"{stated.flags[0]} describes a model that robustc did not train. Leave it out.")
     return evaluate_model(open_model(source, stated, options.device), options, listed)
 
 
 def evaluate_model(model: Model, options: Options, listed: Listed | None = None) -> Report:
     """The report is written, and its `page` is among its keys."""
-    options.request(model)
+    _request(options, model)
     folder = _report_folder(options.out or _usual_folder(model), model.run)
     with measuring(model.device):
         model = _at_the_threshold_asked_for(replace(model, chosen_batch_size=options.batch_size), options)
@@ -67,7 +64,7 @@ def evaluate_model(model: Model, options: Options, listed: Listed | None = None)
         baseline = _twin(model) if options.baseline is None else _beside(model, options.baseline, options)
         if options.transfer_from is not None:
             model = model.with_source(_transfer_source(model, images, options))
-        request, strangers = options.request(model), _strangers(model, options)
+        request, strangers = _request(options, model), _strangers(model, options)
         teacher = None if request.teacher == "skip" else _teacher(model)
         report = evaluate(model, images, request, baseline, teacher, strangers, _fallback(model, images, options))
     options.conclude(report, repeatable=not model.in_memory)
@@ -85,9 +82,17 @@ def evaluate_new_run(run: Run, data: Dataset, recipe: Recipe, device: torch.devi
         model = open_student(run, device)
         images = EvalSet(run.manifest().data.source, given, warnings, wanted.split)
         strangers = _strangers(model, options)
-        report = evaluate(model, images, options.request(model), _twin(model), _teacher(model), strangers)
+        report = evaluate(model, images, _request(options, model), _twin(model), _teacher(model), strangers)
     options.conclude(report, repeatable=on_test)
     _written(report, model, run, None)
+
+
+def _request(options: Options, model: Model | None) -> Request:
+    small = model is None or min(model.preprocessing.shape) <= LARGEST_THUMBNAIL
+    threat, transfer = (model and model.threat) or options.usual_threat(small), options.transfer_from is not None
+    request = read_request(threat, options.suite, options.attacks, options.norm, options.eps, options.seed, transfer)
+    more = {name: getattr(options, name) for name in ("before_resize", "corruptions", "teacher")}
+    return replace(request, **more).with_patch_size(options.patch_size)
 
 
 def _written(report: Report, model: Model, folder: Run, aside: str | None) -> Report:
@@ -117,7 +122,7 @@ def _beside(model: Model, source: Any, options: Options) -> Model:
 
 
 def _transfer_source(model: Model, images: EvalSet, options: Options) -> Model:
-    if options.transfer_from == _TEACHER:
+    if options.transfer_from == TEACHER:
         return named_teacher(model.card, "--transfer-from", model.device)
     return on_the_same_pixels(_beside(model, options.transfer_from, options), images.scored, model.classes)
 
@@ -131,10 +136,7 @@ def _fallback(model: Model, images: EvalSet, options: Options) -> tuple[Model, S
 
 
 def _at_the_threshold_asked_for(model: Model, options: Options) -> Model:
-    if not (model.card and model.card.abstention):
-        for flag in ("sure", "fallback", "strangers"):
-            if getattr(options, flag) is not None:
-                raise InputError(f"--{flag}: {NO_THRESHOLD}")
+    if model.card is None:
         return model
     abstention = with_goal(model.card.abstention, options.sure)
     return replace(model, card=model.card.model_copy(update={"abstention": abstention}))

@@ -17,7 +17,6 @@ from robustc.evaluation.suite import measuring
 from robustc.hardware import own_randomness, pick_device, reseed
 from robustc.models.formats.run import open_student
 from robustc.pipeline.choices import EPOCHS, MINUTES, STEPS, with_values
-from robustc.pipeline.destination import check_holds_runs
 from robustc.pipeline.intake import announce_choices, choices_for
 from robustc.pipeline.job import Job
 from robustc.pipeline.plan import student_stage
@@ -35,7 +34,6 @@ _LENGTH = (EPOCHS, MINUTES, STEPS)
 
 def train_frontier(loaded: LoadedRecipe, budgets: list[float], folder: Path) -> dict[str, Any]:
     """Those that are finished are not trained again."""
-    check_holds_runs(folder, "frontier")
     norm = loaded.recipe.threat.norm
     runs = [Run(folder / f"eps-{eps_text(norm, eps).replace('/', '-')}") for eps in budgets]
     begun = {key: choice for key, choice in choices_for(loaded.recipe, runs).items() if key not in _LENGTH}

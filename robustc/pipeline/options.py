@@ -1,4 +1,4 @@
-"""The arguments of `robustc.evaluate`, for a model of any kind."""
+"""The arguments of `robustc.evaluate`, for a model of any kind. They are checked before torch is imported."""
 
 import os
 from collections.abc import Sequence
@@ -6,20 +6,21 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
-from robustc.abstention import read_goal
-from robustc.attacks.corruptions import LARGEST_THUMBNAIL
+from robustc.abstention import NO_THRESHOLD, read_goal
 from robustc.console import eps_text
-from robustc.evaluation.request import Request, at_least, read_norm, read_request
+from robustc.errors import InputError
+from robustc.evaluation.flags import at_least, read_norm, read_suite, read_threat
 from robustc.evaluation.thresholds import Thresholds
-from robustc.manifest import ThreatRecord
-from robustc.models.model import Model
+from robustc.kinds import OTHER, TEACHER, card_of, kind_of
+from robustc.manifest import Manifest, ThreatRecord
 from robustc.models.stated import NOTHING, STATED, Stated, read_stated
 from robustc.norms import DEFAULT_NORM, norm_of
-from robustc.recipe.locate import Location, is_location
+from robustc.recipe.locate import Location, existing, find_source, find_test_source, is_location
 from robustc.recipe.values import choice
 from robustc.report.records import Report
 from robustc.suites import CUSTOM, DEFAULT_SUITE
 from robustc.windows import command_line
+from robustc_export.runtime import read_device
 
 _FOR_PHOTOS = {"linf": 4 / 255, "l2": 3.0}  # the budgets that ImageNet results are quoted at
 
@@ -48,17 +49,20 @@ class Options:
     least: Thresholds = field(default_factory=Thresholds)
     stated: Stated = NOTHING
 
-    def request(self, model: Model | None) -> Request:
-        """With no model yet, it still refuses what no model could do."""
-        at_least(1, limit=self.limit, batch_size=self.batch_size)
-        self.least.check()
-        if self.sure is not None:
-            read_goal(self.sure)
-        threat, transfer = (model and model.threat) or self._usual_threat(model), self.transfer_from is not None
-        request = read_request(threat, self.suite, self.attacks, self.norm, self.eps, self.seed, transfer)
-        teacher = choice("--teacher", self.teacher, ("quick", "same", "skip"))
-        request = replace(request, before_resize=self.before_resize, corruptions=self.corruptions, teacher=teacher)
-        return request.with_patch_size(self.patch_size)
+    def check(self, source: Any) -> None:
+        """Refuse what does not suit that model, which is not opened."""
+        beside = [each for each in (self.transfer_from, self.fallback) if each != TEACHER]
+        others, card = [kind_of(each) for each in (self.baseline, *beside) if each is not None], card_of(source)
+        read_threat(card.threat if card else self.usual_threat(), self.norm, self.eps)
+        for flag in ("sure", "fallback", "strangers"):
+            if getattr(self, flag) is not None and not (card and card.abstention):
+                raise InputError(f"--{flag}: {NO_THRESHOLD}")
+        if card is None and self.data is None:
+            raise InputError("Only robustc's own models know their test images. Give them with --data FOLDER.")
+        if card and self.stated.flags and OTHER not in others:
+            raise InputError(f"{self.stated.flags[0]} describes a model that robustc did not train. Leave it out.")
+        if isinstance(card, Manifest) and self.data is None:
+            find_test_source(card.data.source, None)
 
     def conclude(self, report: Report, repeatable: bool) -> None:
         """Add how to measure it again, if a command can, and whether it reaches the least accuracies."""
@@ -71,9 +75,9 @@ class Options:
             report.problems = self.least.shortfalls(report.clean, report.robust, report.verdict)
             report.passed = not report.problems
 
-    def _usual_threat(self, model: Model | None) -> ThreatRecord:
+    def usual_threat(self, small: bool = True) -> ThreatRecord:
+        """For a model that states none."""
         norm = read_norm(self.norm or DEFAULT_NORM)
-        small = model is None or min(model.preprocessing.shape) <= LARGEST_THUMBNAIL
         return ThreatRecord(norm=norm, eps=norm_of(norm).default_eps if small else _FOR_PHOTOS[norm])
 
     def _command(self, report: Report) -> list[str]:
@@ -98,9 +102,24 @@ class Options:
 
 
 def read_options(arguments: dict[str, Any]) -> Options:
-    """From those of a public function, by their names."""
+    """From those of a public function, by their names. What no model could do is refused."""
     stated = read_stated(**{name: arguments.get(name) for name in STATED})
-    return Options(stated=stated, **{it.name: arguments[it.name] for it in fields(Options) if it.name in arguments})
+    options = Options(stated=stated, **{it.name: arguments[it.name] for it in fields(Options) if it.name in arguments})
+    at_least(1, limit=options.limit, batch_size=options.batch_size)
+    at_least(0, seed=options.seed)
+    read_suite(options.suite)
+    read_device(options.device)
+    options.least.check()
+    if options.sure is not None:
+        read_goal(options.sure)
+    if options.strangers is not None:
+        existing(options.strangers)
+    if is_location(options.data):
+        find_source(options.data)
+    if (area := options.patch_size) is not None and not 0 < area <= 1:
+        cure = f"Did you mean {area / 100:g}?" if 1 < area <= 100 else "Give one like 0.05."
+        raise InputError(f"--patch-size is a share of the image's area, above 0 and up to 1, not {area:g}. {cure}")
+    return replace(options, teacher=choice("--teacher", options.teacher, ("quick", "same", "skip")))
 
 
 def _name(source: Any) -> str:

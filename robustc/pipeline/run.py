@@ -17,7 +17,7 @@ from robustc.console import say
 from robustc.errors import InputError, Interrupted
 from robustc.hardware import cudnn_settings, own_randomness
 from robustc.manifest import Choice, Rules
-from robustc.pipeline.destination import check_extends, check_free, check_same, choose_run, take_over_checkpoint
+from robustc.pipeline.destination import check_extends, check_same, choose_run, take_over_checkpoint
 from robustc.pipeline.estimate import announce_long_job, estimate
 from robustc.pipeline.intake import announce_choices, announce_images, choices_for, rules_for
 from robustc.pipeline.minutes import fitted_to_its_minutes
@@ -26,7 +26,7 @@ from robustc.pipeline.stage import Stage
 from robustc.pipeline.training import Training
 from robustc.recipe.load import LoadedRecipe
 from robustc.recipe.locate import absolute
-from robustc.runs import Run, numbered_runs, open_run
+from robustc.runs import Run, check_free, numbered_runs
 from robustc.speed.allocator import keeping_freed_memory
 from robustc.train.checkpoint import tidy_checkpoints
 from robustc.train.distributed import ProcessGroup, joined
@@ -42,19 +42,17 @@ def distill(
     out: Location | None,
     resume: bool,
     dry_run: bool,
-    extend: Location | None = None,
+    earlier: Run | None = None,
     beside: Sequence[Run] = (),
 ) -> dict[str, Any]:
-    """A new run splits its images as the runs `beside` it did."""
-    execution, earlier = Execution.choose(loaded.recipe.train), None if extend is None else open_run(extend)
+    """It extends any `earlier` run. A new run splits its images as the runs `beside` it did."""
+    execution = Execution.choose(loaded.recipe.train)
     with (
         joined(execution.device) as group,
         own_randomness(execution.device),
         keeping_freed_memory(execution.tuned and execution.device.type == "cpu"),
         ExitStack() as held,
     ):
-        if out is not None:  # before the data is read
-            group.on_main(lambda: check_free(Run(absolute(out)), resume))
         own = [] if not resume else numbered_runs(loaded.name) if out is None else [Run(absolute(out))]
         continued = [earlier] if earlier else [run for run in own if run.started]
         number, classes = group.on_main(partial(rules_for, loaded.recipe, continued or beside))

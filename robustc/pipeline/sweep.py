@@ -6,18 +6,17 @@ from pathlib import Path
 from robustc.console import say
 from robustc.errors import InputError, RobustcError, some_of
 from robustc.hardware import own_randomness, pick_device
-from robustc.pipeline.destination import check_free, check_holds_runs, check_same
+from robustc.pipeline.destination import check_same
 from robustc.pipeline.intake import choices_for, rules_for
 from robustc.pipeline.plan import stages, student_stage, with_job
 from robustc.pipeline.run import distill
 from robustc.pipeline.training import Training
 from robustc.recipe.load import LoadedRecipe
-from robustc.runs import Run
+from robustc.runs import Run, check_free
 
 
 def run_sweep(recipes: dict[str, LoadedRecipe], folder: Path) -> list[Path]:
     """A run that fails does not hold up the others."""
-    check_holds_runs(folder, "sweep")
     runs = {name: Run(folder / name) for name in recipes}
     pending, failed = _pending(recipes, runs), []
     say(f"{len(recipes) - len(pending)} of {len(recipes)} runs are finished.")

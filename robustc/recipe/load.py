@@ -18,7 +18,7 @@ from robustc.errors import InputError, first_line, some_of
 from robustc.files import read_text
 from robustc.migrate import RETIRED_RECIPES
 from robustc.norms import NORMS
-from robustc.recipe.locate import absolute, anchored, find_recipe, find_source, find_weights, shipped_recipes
+from robustc.recipe.locate import absolute, anchored, existing, find_recipe, find_source, find_weights, shipped_recipes
 from robustc.recipe.method_names import method_name, options_if_known
 from robustc.recipe.method_options import ArdOptions, StarshipOptions
 from robustc.recipe.overrides import Change, Overrides, apply_overrides, read_overrides
@@ -51,7 +51,7 @@ def load_recipe(
 ) -> LoadedRecipe:
     """Read and check a recipe, or a mapping of its keys. One InputError lists everything that is wrong with it.
 
-    Given `on_cpu`, it is the recipe for this machine. That is called only if the recipe has `without_gpu`.
+    Given `on_cpu`, it is the recipe to train on this machine. That is called only if the recipe has `without_gpu`.
     """
     if isinstance(name, Mapping):
         with tempfile.TemporaryDirectory() as folder:
@@ -75,6 +75,8 @@ def _checked(
     if loaded is None:
         count = "a problem" if len(problems) == 1 else f"{len(problems)} problems"
         raise InputError(f"The recipe {shown or name} has {count}:\n  " + some_of(problems, 20, "\n  "))
+    if on_cpu and loaded.recipe.data.source == NO_SOURCE_YET:
+        raise InputError("This recipe has no data yet. Say where your photos are: --set data.source=FOLDER")
     return loaded
 
 
@@ -91,7 +93,8 @@ def _for_this_machine(path: Path, changes: list[Change], on_cpu: OnCpu | None) -
     # The section is dropped, so that a run's own recipe.yaml means the same job on any machine.
     settled = [*changes, ("without_gpu", None)]
     full = _load(_inherited_keys(path), path.stem, settled)
-    if not on_cpu(_text_at(keys, "train", "device") or "auto"):
+    wrong_anywhere = full[0] is None and _load(smaller, path.stem, settled) == full  # on_cpu imports torch
+    if wrong_anywhere or not on_cpu(_text_at(keys, "train", "device") or "auto"):
         return full
     loaded, problems = _load(smaller, path.stem, settled)
     if loaded:
@@ -118,9 +121,15 @@ def check_keys(keys: dict[str, Any]) -> Recipe:
         raise InputError("\n".join(explain(error, keys))) from None
 
 
+def on_noise(student: dict[str, Any], image_size: int, method: str = "pgd_at", **train: Any) -> Recipe:
+    """For timing a network, from flags."""
+    data = {"source": "noise", "image_size": image_size}
+    return check_keys({"data": data, "student": student, "method": {"name": method}, "train": train})
+
+
 def load_data_keys(source: str, overrides: Overrides | None) -> Data:
     """A `data` section that comes from flags alone."""
-    changes = [("data.source", source), *read_overrides(overrides)]
+    changes = [("data.source", find_source(source)), *read_overrides(overrides)]
     if others := [key for key, _ in changes if not key.startswith("data.")]:
         raise InputError(f"Only data keys apply here, like data.fit=pad. Remove {some_of(others)}.")
     keys = apply_overrides(_inherited_keys(shipped_recipes()["quickstart"]) | {"data": {}}, changes)
@@ -248,9 +257,7 @@ def _resolve(key: str, value: str) -> str:
             return value
         path = find_recipe(value, in_a_recipe=True)
         return next((name for name, shipped in shipped_recipes().items() if shipped.samefile(path)), str(path))
-    if not absolute(value).exists():
-        raise InputError(f"'{value}' was not found at {absolute(value)}. Check the path.")
-    return str(absolute(value))
+    return str(existing(value))
 
 
 def _teacher_mismatch(keys: dict[str, Any]) -> list[str]:

@@ -9,7 +9,7 @@ from robustc.errors import InputError, near_match
 from robustc.files import cache_folder, write_text
 from robustc.migrate import RETIRED_RECIPES
 from robustc.recipe.robust_weights import ROBUST, robust_weights
-from robustc.recipe.schema import HUB, IMAGENET100_AT, NAMED_SOURCES, NAMED_WEIGHTS, named_source
+from robustc.recipe.schema import HUB, IMAGENET100_AT, NAMED_SOURCES, NAMED_WEIGHTS, TEACHERS_CLASSES, named_source
 
 Location = str | os.PathLike[str]
 
@@ -27,6 +27,12 @@ def shipped_recipes() -> dict[str, Path]:
 def absolute(path: str | os.PathLike[str]) -> Path:
     # Path.expanduser raises on a name such as `~draft`; this one leaves it alone.
     return Path(os.path.expanduser(path)).resolve()  # noqa: PTH111
+
+
+def existing(path: Location) -> Path:
+    if not absolute(path).exists():
+        raise InputError(f"'{path}' was not found at {absolute(path)}. Check the path.")
+    return absolute(path)
 
 
 def recipe_file(path: Path) -> Path | None:
@@ -58,6 +64,18 @@ def find_source(source: str | os.PathLike[str]) -> str:
         return name
     names = ", ".join(NAMED_SOURCES[:-1])
     raise InputError(f"'{text}' was not found at {path}. Give a folder, a table, an .npz, or {names}.")
+
+
+def find_test_source(own: str, given: Location | None) -> str:
+    """For one of robustc's models, which names its `own`."""
+    if given is None and own == TEACHERS_CLASSES:
+        raise InputError("This run is a start for other runs, and has no test images. Give it as student.weights.")
+    if given is None and not own:
+        raise InputError("The file does not say where its test images are. Give them with --data.")
+    try:
+        return find_source(own if given is None else given)
+    except InputError as error:
+        raise InputError(f"{error} Say where the test images are with --data.") from None
 
 
 def find_weights(location: str) -> str:

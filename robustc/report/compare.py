@@ -9,7 +9,6 @@ from robustc.console import percent
 from robustc.errors import InputError, some_of
 from robustc.files import check_writable, write_bytes
 from robustc.recipe.locate import Location, absolute
-from robustc.report import plots
 from robustc.report.records import Report
 from robustc.report.seeds import group_by_seed
 from robustc.report.summary import threat_name
@@ -54,6 +53,8 @@ def compare_runs(
     note += f"\nAlways giving the commonest class gets {percent(first['trivial'])}"
     if differences:
         note = f"Not comparable: measured with different {' and '.join(differences)}"
+    from robustc.report import plots  # matplotlib would slow every refusal
+
     write_bytes(plot_file, plots.render(plots.clean_against_robust(points, note), kind))
     warnings += [*differences.values(), *(f"{row['run']}: {warning}" for row in rows for warning in row["warnings"])]
     return {"runs": rows, "groups": groups, "comparable": not differences, "warnings": warnings, "plot": str(plot_file)}

@@ -11,7 +11,7 @@ import numpy as np
 from robustc.console import warn
 from robustc.errors import InputError, first_line
 from robustc.files import write_bytes
-from robustc.onnx_runtime import CPU, CUDA, import_onnxruntime, session_options
+from robustc.onnx_runtime import CPU, CUDA, import_onnxruntime, read_onnx, session_options
 from robustc_export.description import INPUT, Description
 from robustc_export.runtime import read_device
 from robustc_export.targets.base import About, Source, Target
@@ -47,8 +47,6 @@ class Onnx(Target):
         return About({each.key: each.value for each in self.graph(path).metadata_props})
 
     def graph(self, path: Path) -> "ModelProto":
-        from robustc.networks.onnx_network import read_onnx
-
         return read_onnx(path, whole=False)
 
     def annotate(self, path: Path, metadata: dict[str, str]) -> None:

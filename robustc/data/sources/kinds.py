@@ -15,7 +15,7 @@ from robustc.data.sources.public import read_public
 from robustc.data.sources.table import TABLE_SUFFIXES, read_table
 from robustc.errors import InputError
 from robustc.manifest import TODAY, Rules
-from robustc.recipe.schema import IMAGENET100_AT, NAMED_SOURCES, NO_SOURCE_YET, Data
+from robustc.recipe.schema import IMAGENET100_AT, NAMED_SOURCES, Data
 
 _ANNOTATIONS = (".json", ".jsonl", ".xml")
 _WORKBOOKS = (".xls", ".xlsx", ".xlsm", ".ods", ".numbers")
@@ -36,8 +36,6 @@ def read_source(options: Data, rules: Rules = TODAY, test_only: bool = False, un
 
 def _listed(options: Data, expected: Sequence[str], test_only: bool) -> Source:
     name, path = options.source, Path(options.source)
-    if name == NO_SOURCE_YET:
-        raise InputError("This recipe has no data yet. Say where your photos are: --set data.source=FOLDER")
     if name in NAMED_SOURCES:
         return read_public(name)
     if name.startswith(IMAGENET100_AT):
