@@ -43,7 +43,7 @@ def _open_other(source: Any, stated: Stated, device: torch.device) -> Model:
         return open_onnx(path, output, device)
     if suffix not in (".tflite", ".xml"):
         return open_checkpoint(os.fspath(source), stated, device)
-    from robustc_export.imported.model import as_model
+    from robustc.models.formats.graph import as_model
 
     SUFFIXES[suffix].check((), "cpu")  # that its runtime is installed
     if suffix == ".tflite":

@@ -16,12 +16,11 @@ from robustc.manifest import FORMAT
 from robustc.models.formats.run import open_student
 from robustc.models.images import images_for
 from robustc.models.origins import origins_of
-from robustc.networks.store import load_student
 from robustc.report.export_table import ExportTable, StudentRow, Timing
 from robustc.report.save import refresh_page
 from robustc_export.bundle.web_runtime import web_runtime
 from robustc_export.bundle.write import write_bundle
-from robustc_export.eager import TorchRuntime
+from robustc_export.eager import EagerRuntime
 from robustc_export.exporter import Exporter
 from robustc_export.folder import ExportFolder
 from robustc_export.gate import Gate
@@ -47,14 +46,15 @@ def export_run(order: Order) -> dict[str, Any]:
         if "int8" in order.precisions:
             train, images, about_calibration = load_training_images(source, manifest, _TRAINING_IMAGES, scored=images)
             warnings += about_calibration
-        graph = to_onnx(load_student(run))
+        student = open_student(run, where)
+        assert student.classifier is not None
+        graph = to_onnx(student.classifier)
         for each in order.targets:
             each.check_graph(graph)
-        student = open_student(run, where)
         # Its files are also attacked through it, so it gets that attack too.
         student, request = strongest_possible(replace(student, source=student.gradients), images, request)
         gate = Gate(student, manifest, images, request, order.max_drop, order.least, given.unfair)
-        eager, folder = TorchRuntime(run, device), ExportFolder(run)
+        eager, folder = EagerRuntime(student.logits, manifest, where), ExportFolder(run)
 
         def record(timing: Timing | None) -> ExportTable:
             table = _table(gate, folder, eager, timing, warnings)

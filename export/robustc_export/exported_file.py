@@ -59,6 +59,7 @@ def exported_model(runtime: Runtime, path: Path, card: ModelCard, device: torch.
     noise = torch.rand(4, spec.channels, spec.image_size, spec.image_size, generator=torch.Generator().manual_seed(0))
     try:
         rebuilt = TorchGraph(target_of(path).graph(path), device, FixedConv2d)
+        model = replace(model, graph=rebuilt)
         why = why_no_gradients(replace(model, gradients=rebuilt), noise.to(device))
     except (InputError, *NOT_REBUILT) as error:
         why = f"robustc cannot differentiate it: {first_line(error)}"

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +24,6 @@ from robustc.evaluation.worst_case import Evaluation
 from robustc.hardware import reseed
 from robustc.manifest import Manifest
 from robustc.models.model import Model
-from robustc.networks.onnx_graph import TorchGraph
 from robustc.networks.onnx_network import NOT_REBUILT
 from robustc.report.export_table import Accuracy, GateResult
 from robustc.report.records import Verdict
@@ -81,7 +81,7 @@ class Gate:
             own, students = (self._in_batches(each.logits) for each in (model, self.student))
         problems = [*self._losses(evaluation), *self._moved_threshold(evaluation), *self._batch_dependence(model, own)]
         if runtime.description.precision == "fp16":
-            problems += self._overflow(target, path)
+            problems += self._overflow(model)
         if watched.saw_non_finite:
             problems.append("it gave NaN or infinity")
         accuracy = self._accuracy(evaluation, verdict_on(evaluation, self.request, []))
@@ -146,10 +146,10 @@ class Gate:
                 return [f"its logits change with the batch size ({size})"]
         return []
 
-    def _overflow(self, target: Target, path: Path) -> list[str]:
+    def _overflow(self, file: Model) -> list[str]:
         """A CPU runs most of an fp16 graph in fp32, which would hide an overflow until the file meets a GPU."""
         peaks = [0.0]
-        with torch.no_grad(), suppress(InputError, *NOT_REBUILT):
-            rebuilt = TorchGraph(target.graph(path), self.student.device)
-            self._in_batches(lambda x: rebuilt(x, watch=lambda _, value: peaks.append(value.abs().max().item())))
+        with torch.no_grad(), suppress(*NOT_REBUILT):
+            if file.graph:
+                self._in_batches(partial(file.graph, watch=lambda _, value: peaks.append(value.abs().max().item())))
         return [f"an activation reaches {max(peaks):.3g}, which overflows fp16"] if max(peaks) > _FP16_LARGEST else []

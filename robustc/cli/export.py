@@ -47,6 +47,8 @@ def export(
 
 
 def _print(result: dict[str, Any]) -> None:
+    from robustc.report.export_table import ExportTable
+
     def cells(name: str, row: dict[str, Any], gate: str) -> list[str]:
         times = ["-" if row[key] is None else f"{row[key]:.3g}" for key in ("latency_ms", "latency_p95_ms")]
         rate = "-" if row["images_per_second"] is None else f"{row['images_per_second']:,.0f}"
@@ -69,7 +71,5 @@ def _print(result: dict[str, Any]) -> None:
     print(f"The files are in {result['folder']}")
     if result["bundle"]:
         print(f"The bundle is in {result['bundle']}. Open its index.html, or run its predict.py.")
-    own = result["reference"]["warnings"]
-    extra = [f"{row['path']}: {text}" for row in result["files"] for text in row.get("warnings", []) if text not in own]
-    for warning in (*result["warnings"], *own, *extra):
+    for warning in ExportTable.model_validate(result).every_warning():
         warn(warning)

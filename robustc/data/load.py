@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -30,20 +29,30 @@ def load_dataset(options: Data, rules: Rules = TODAY, can_label: bool = False) -
             options = options.model_copy(update={"unlabelled": options.source})
         how = "The teacher will label them." if can_label else "With a teacher, give the source as data.unlabelled too."
         say(f"{len(source.unlabelled):,} images have no label. {how}")
+    # A file may have been left without a label because it is broken.
+    spare = set(source.unlabelled.images) if source.unlabelled and source.unlabelled.is_files else set()
     # A published set is not searched for copies: its splits are the ones that results are quoted on.
-    load = partial(dataset_of, source, options, rules, not is_published(options.source))
-    try:
-        return load()
-    except Unreadable as error:  # a file may have been left without a label because it is broken
-        if not (source.unlabelled and error.reasons.keys() < set(source.unlabelled.images)):
-            raise
-        say(f"Left out {len(error.reasons):,} of the images with no label, which cannot be read.")
-        return load(error.reasons)
+    data, unreadable = readable_dataset(source, options, rules, not is_published(options.source), spare)
+    if unreadable:
+        say(f"Left out {len(unreadable):,} of the images with no label, which cannot be read.")
+    return data
 
 
-def dataset_of(
-    source: Source, options: Data, rules: Rules, search: bool, without: Collection[ImageFile] = ()
-) -> Dataset:
+def readable_dataset(
+    source: Source, options: Data, rules: Rules, search: bool, spare: set[ImageFile] | None = None
+) -> tuple[Dataset, dict[ImageFile, str]]:
+    """And why each file was left out. Given `spare` ones, only some of those may be."""
+    unreadable: dict[ImageFile, str] = {}
+    while True:
+        try:
+            return _dataset(source, options, rules, search, unreadable), unreadable
+        except Unreadable as error:
+            unreadable |= error.reasons
+            if spare is not None and not unreadable.keys() < spare:
+                raise
+
+
+def _dataset(source: Source, options: Data, rules: Rules, search: bool, without: Collection[ImageFile]) -> Dataset:
     source, warnings = source.each(lambda split: _without(split, without)), list(source.warnings)
     own = source.unlabelled if options.unlabelled == options.source and rules.number == RULES else None
     if extra := own or list_extra(options, source.classes, rules, warnings.append):

@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 
 from robustc.data.dataset import Dataset
-from robustc.data.decode import Unreadable
 from robustc.data.findings import about_conflicts, about_test_images, duplicates, in_conflict
 from robustc.data.images import ImageFile
-from robustc.data.load import dataset_of
+from robustc.data.load import readable_dataset
 from robustc.data.sources.kinds import read_source
 from robustc.errors import some_of
 from robustc.manifest import TODAY
@@ -27,12 +26,7 @@ class Survey:
 
     @classmethod
     def of(cls, options: Data) -> "Survey":
-        source, unreadable = read_source(options), dict[ImageFile, str]()
-        while True:
-            try:
-                return cls(options, dataset_of(source, options, TODAY, search=True, without=unreadable), unreadable)
-            except Unreadable as error:
-                unreadable |= error.reasons
+        return cls(options, *readable_dataset(read_source(options), options, TODAY, search=True))
 
     def summary(self) -> dict[str, Any]:
         data, groups = self.data, duplicates(self.data)

@@ -1,6 +1,6 @@
 """Attacks on the whole decision of a model that may say "not sure". The headline figures never depend on these."""
 
-import time
+import timeit
 from dataclasses import replace
 from functools import partial
 
@@ -20,7 +20,7 @@ from robustc.data.listing import Split
 from robustc.evaluation.request import Request
 from robustc.evaluation.suite import run_suite
 from robustc.evaluation.worst_case import Evaluation
-from robustc.hardware import reseed, wait_for
+from robustc.hardware import reseed
 from robustc.models.model import Model
 from robustc.report.records import AbstentionFigures, FallbackFigures, StrangerFigures, SurePoint
 from robustc.suites import CUSTOM, SUITES
@@ -150,10 +150,5 @@ def _auroc(own: np.ndarray, strangers: np.ndarray) -> float:
 @torch.no_grad()
 def _latency_ms(model: Model, images: Split) -> float:
     """The median for one image."""
-    x, seconds = gather(images, np.arange(1), model.device)[0], []
-    for _ in range(_TIMED_IMAGES):
-        started = time.perf_counter()
-        model.logits(x)
-        wait_for(model.device)
-        seconds.append(time.perf_counter() - started)
-    return 1000 * float(np.median(seconds))
+    x = gather(images, np.arange(1), model.device)[0]
+    return 1000 * float(np.median(timeit.repeat(lambda: model.logits(x).cpu(), number=1, repeat=_TIMED_IMAGES)))

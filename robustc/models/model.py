@@ -42,6 +42,7 @@ class Model(Victim):
     card: ModelCard | None = None
     run: Run | None = None  # whose student it is
     classifier: Classifier | None = None
+    graph: Callable[..., torch.Tensor] | None = None  # an exported file's, as a TorchGraph
 
     # Of anyone else's:
     origin: Origin | None = None

@@ -3,9 +3,9 @@
 import copy
 import hashlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import onnx
 import torch
@@ -33,6 +33,29 @@ NOT_REBUILT = (
     LookupError,
     onnx.version_converter.ConvertError,
 )
+
+
+class Layout(NamedTuple):
+    """Of a file's input. None is any length."""
+
+    batch: int | None
+    channels: int | None
+    height: int | None
+    width: int | None
+    channels_last: bool
+
+    @classmethod
+    def of(cls, shape: Sequence[int | None]) -> "Layout":
+        last = shape[1] not in (1, 3) and shape[3] in (1, 3)
+        return cls._make([*(shape[axis] for axis in ((0, 3, 1, 2) if last else range(4))), last])
+
+    def apply(self, run: Callable[[Tensor], list[Tensor]], x: Tensor) -> list[Tensor]:
+        """`run`, which takes the file's own layout and batch size, on any number of images in NCHW."""
+        count, size = len(x), self.batch or len(x)
+        x = x.permute(0, 2, 3, 1) if self.channels_last else x
+        x = torch.cat([x, x[:1].expand(-count % size, -1, -1, -1)]) if count % size else x
+        parts = [[each.reshape(size, -1) for each in run(part)] for part in x.split(size)]
+        return [torch.cat(each)[:count] for each in zip(*parts, strict=True)]
 
 
 class OnnxNetwork:
@@ -67,13 +90,9 @@ class OnnxNetwork:
             given = f"{onnx.TensorProto.DataType.Name(kind.elem_type).lower()} {shape}"
             raise InputError(f"{path} takes {given}. Export it to take a batch of images, as floats or uint8.")
         self.dtype = onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type)
-        self.channels_last = shape[1] not in (1, 3) and shape[3] in (1, 3)
-        self.batch, channels, height, width = (
-            shape[axis] for axis in ((0, 3, 1, 2) if self.channels_last else range(4))
-        )
-        if channels not in (1, 3, None):
+        self.shape = shape
+        if Layout.of(shape).channels not in (1, 3, None):
             raise InputError(f"{path} takes {shape}, and robustc reads images of 1 or 3 channels. Give another model.")
-        self.channels, self.sides = channels or 3, (height, width) if height and width else None
 
     def _logits(self, path: Path, wanted: str | None) -> str:
         """The output with a score for each class, or what its softmax or sigmoid is made from."""
@@ -108,31 +127,23 @@ class OnnxNetwork:
             name = node.input[0]
         return node
 
-    def apply(self, run: Callable[[Tensor], list[Tensor]], x: Tensor) -> list[Tensor]:
-        """`run`, which takes the file's own layout and batch size, on any number of images in NCHW."""
-        count, size = len(x), self.batch or len(x)
-        x = x.permute(0, 2, 3, 1) if self.channels_last else x
-        x = torch.cat([x, x[:1].expand(-count % size, -1, -1, -1)]) if count % size else x
-        parts = [[each.reshape(size, -1) for each in run(part)] for part in x.split(size)]
-        return [torch.cat(each)[:count] for each in zip(*parts, strict=True)]
-
     def for_any_batch(self) -> "OnnxNetwork":
         """A guess at the same network without its fixed batch size. It may fail, or give other answers."""
         freed = copy.deepcopy(self)
-        freed.batch, graph = None, freed.model.graph
+        freed.shape[0], graph = None, freed.model.graph
         del graph.value_info[:]
         next(each for each in graph.input if each.name == self.input).type.tensor_type.shape.dim[0].dim_param = "batch"
         stored = {tensor.name: tensor for tensor in graph.initializer}
         stored |= {node.output[0]: node.attribute[0].t for node in graph.node if node.op_type == "Constant"}
         for node in (each for each in graph.node if each.op_type == "Reshape" and each.input[-1] in stored):
             shape = onnx.numpy_helper.to_array(tensor := stored[node.input[-1]]).copy()
-            if shape[:1].tolist() in ([self.batch], [0]):
+            if shape[:1].tolist() in (self.shape[:1], [0]):
                 shape[0] = 0  # which, without `allowzero`, copies the input's
                 tensor.CopyFrom(onnx.numpy_helper.from_array(shape, tensor.name))
                 del node.attribute[:]
         return freed
 
-    def rebuilt(self, device: torch.device, fixed: Callable[..., Any] | None = None) -> TorchGraph:
+    def with_features(self) -> onnx.ModelProto:
         """It gives the logits, and the features that the last layer reads. Raises one of NOT_REBUILT."""
         model = onnx.ModelProto()
         model.CopyFrom(self.model)
@@ -143,7 +154,7 @@ class OnnxNetwork:
         if min(each.version for each in model.opset_import if each.domain in ("", "ai.onnx")) < OPSET:
             model = onnx.version_converter.convert_version(model, OPSET)
         model.graph.output.add().name = features
-        return TorchGraph(model, device, fixed)
+        return model
 
 
 def _width(output: onnx.ValueInfoProto) -> list[int]:
@@ -156,11 +167,11 @@ class OnnxBackbone(nn.Module):
     def __init__(self, path: Path, class_count: int) -> None:
         super().__init__()
         network = OnnxNetwork(path)
-        graph, self.rows = network.rebuilt(torch.device("cpu")), list(range(class_count))
+        graph, self.rows = TorchGraph(network.with_features(), torch.device("cpu")), list(range(class_count))
         floats = {name: value for name, value in graph.constants.items() if value.is_floating_point()}
         self.weights = nn.ParameterList(nn.Parameter(value, requires_grad=False) for value in floats.values())
         # A function is not copied with the module, and so neither is the graph.
-        self._run = lambda x, weights: network.apply(
+        self._run = lambda x, weights: Layout.of(network.shape).apply(
             lambda part: graph.outputs(part, dict(zip(floats, weights, strict=True))), x.flip(1) if network.bgr else x
         )
 

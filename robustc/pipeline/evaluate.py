@@ -6,12 +6,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from robustc.abstention import with_goal
 from robustc.attacks.corruptions import LARGEST_THUMBNAIL
 from robustc.console import say
-from robustc.data.dataset import Dataset
 from robustc.data.decode import decoded
 from robustc.data.eval_set import EvalSet
 from robustc.data.findings import about_test_images
@@ -33,9 +31,9 @@ from robustc.models.model import Model
 from robustc.models.origins import origins_of
 from robustc.models.stated import NOTHING
 from robustc.open_model import open_model
+from robustc.pipeline.job import Job
 from robustc.pipeline.options import Options
 from robustc.recipe.locate import Location, absolute, is_location
-from robustc.recipe.schema import Recipe
 from robustc.report.headline import why_aside
 from robustc.report.records import Report
 from robustc.report.save import write_report
@@ -64,7 +62,8 @@ def evaluate_model(model: Model, options: Options, listed: Listed | None = None)
         baseline = _twin(model) if options.baseline is None else _beside(model, options.baseline, options)
         if options.transfer_from is not None:
             model = model.with_source(_transfer_source(model, images, options))
-        request, strangers = _request(options, model), _strangers(model, options)
+        given = load_strangers(absolute(options.strangers), model.preprocessing) if options.strangers else None
+        request, strangers = _request(options, model), _new_strangers(model, given, options)
         teacher = None if request.teacher == "skip" else _teacher(model)
         report = evaluate(model, images, request, baseline, teacher, strangers, _fallback(model, images, options))
     options.conclude(report, repeatable=not model.in_memory)
@@ -72,7 +71,8 @@ def evaluate_model(model: Model, options: Options, listed: Listed | None = None)
     return _written(report, model, folder, None if options.out else aside)
 
 
-def evaluate_new_run(run: Run, data: Dataset, recipe: Recipe, device: torch.device) -> None:
+def evaluate_new_run(run: Run, job: Job) -> None:
+    data, recipe, device = job.data, job.recipe, job.execution.device
     wanted = recipe.evaluate
     on_test = wanted.split == "test"
     options = Options(suite=wanted.suite, limit=wanted.limit, strangers=recipe.data.strangers)
@@ -81,7 +81,7 @@ def evaluate_new_run(run: Run, data: Dataset, recipe: Recipe, device: torch.devi
     with measuring(device):
         model = open_student(run, device)
         images = EvalSet(run.manifest().data.source, given, warnings, wanted.split)
-        strangers = _strangers(model, options)
+        strangers = _new_strangers(model, job.strangers, options)
         report = evaluate(model, images, _request(options, model), _twin(model), _teacher(model), strangers)
     options.conclude(report, repeatable=on_test)
     _written(report, model, run, None)
@@ -142,12 +142,11 @@ def _at_the_threshold_asked_for(model: Model, options: Options) -> Model:
     return replace(model, card=model.card.model_copy(update={"abstention": abstention}))
 
 
-def _strangers(model: Model, options: Options) -> Split | None:
+def _new_strangers(model: Model, given: Split | None, options: Options) -> Split | None:
     """Without those that the model's sureness was fitted against."""
-    if options.strangers is None:
+    if given is None:
         return None
     assert model.card and model.card.abstention
-    given = load_strangers(absolute(options.strangers), model.preprocessing)
     if not (new := given.take(np.flatnonzero(~np.isin(given.marks(), model.card.abstention.strangers)))):
         raise InputError(f"The model has learned from every image in {options.strangers}. Give more strangers.")
     return new.first(options.limit)

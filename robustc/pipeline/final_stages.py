@@ -58,7 +58,7 @@ class Evaluating(Stage):
         return same_images and stored.evaluate.model_dump() == wanted and report.data.split == wanted["split"]
 
     def run(self) -> None:
-        evaluate_new_run(Run(self.folder), self.job.data, self.job.recipe, self.job.execution.device)
+        evaluate_new_run(Run(self.folder), self.job)
 
     def save(self) -> None:
         run = Run(self.folder)

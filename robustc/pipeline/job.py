@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 
@@ -13,8 +14,10 @@ import torch
 
 from robustc.data.batches import pass_and_share
 from robustc.data.dataset import Dataset
+from robustc.data.listing import Split
 from robustc.data.load import load_dataset
 from robustc.data.seen import remember
+from robustc.data.strangers import load_strangers
 from robustc.errors import InputError, RobustcError
 from robustc.files import file_hash
 from robustc.hardware import reseed
@@ -36,6 +39,7 @@ from robustc.pipeline.choices import (
     share_to_learn,
     with_values,
 )
+from robustc.preprocessing import Preprocessing
 from robustc.recipe.load import LoadedRecipe
 from robustc.recipe.method_options import NaturalOptions
 from robustc.recipe.schema import OWN_WEIGHTS, TIMM_WEIGHTS, Recipe, Shape
@@ -83,6 +87,11 @@ class Job:
         if self.recipe.data.mixup != "auto":
             return self.recipe.data.mixup
         return float(np.interp(self.images_seen / self.own_images, _SHOWINGS_FOR_MIXUP, (0, 1)))
+
+    @cached_property
+    def strangers(self) -> Split | None:
+        folder = self.recipe.data.strangers
+        return load_strangers(Path(folder), Preprocessing.of(self.new_manifest())) if folder else None
 
     def with_choices(self, chosen: Choices) -> "Job":
         """Once `train.minutes` has become steps it is dropped, so that the run's recipe.yaml repeats it exactly."""

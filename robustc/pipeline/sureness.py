@@ -1,13 +1,11 @@
 """The stage that teaches a trained student to say how sure it is, and chooses its threshold."""
 
-from pathlib import Path
-
 import torch
 
 from robustc.abstention import choose_abstention
 from robustc.data.batches import in_order
 from robustc.data.listing import Split
-from robustc.data.strangers import load_strangers, pictures_of_nothing
+from robustc.data.strangers import pictures_of_nothing
 from robustc.evaluation.suite import measuring
 from robustc.files import file_hash
 from robustc.models.model import default_batch_size
@@ -18,7 +16,6 @@ from robustc.pipeline.answers import joined
 from robustc.pipeline.identity import Identity
 from robustc.pipeline.stage import Stage
 from robustc.pipeline.training import Training
-from robustc.preprocessing import Preprocessing
 from robustc.runs import Run
 from robustc.speed.fold import FrozenCopy
 
@@ -30,10 +27,8 @@ class FittingSureness(Stage):
 
     def __init__(self, student: Training) -> None:
         self.job, self.folder, self.spec = student.job, student.folder, student.spec
-        self._strangers = None
-        if folder := self.job.recipe.data.strangers:
-            given = load_strangers(Path(folder), Preprocessing.of(self.job.new_manifest()))
-            self._strangers = given.first(-(-len(given) // 2))  # the rest are for the evaluation
+        given = self.job.strangers
+        self._strangers = given.first(-(-len(given) // 2)) if given else None  # the rest are for the evaluation
         self._marks = self._strangers.marks() if self._strangers else []
         self.identity = Identity({"strangers": self._marks}, self.spec, self.job.fingerprint, student.identity)
 

@@ -24,9 +24,10 @@ from robustc.recipe.method_options import ArdOptions, StarshipOptions
 from robustc.recipe.overrides import Change, Overrides, apply_overrides, read_overrides
 from robustc.recipe.problems import explain
 from robustc.recipe.schema import NO_SOURCE_YET, ONNX, TEACHERS_CLASSES, Data, Recipe, Shape
-from robustc.recipe.text import MAX_BYTES, parse_yaml
+from robustc.recipe.text import parse_yaml
 from robustc.recipe.values import parse_number
 
+MAX_BYTES = 100_000
 MAX_CHAIN = 8  # of teachers, and of recipes that extend one another
 _FINE_TUNING = "teachers/finetune"
 _PATH_KEYS = (

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from robustc.files import file_hash
+from robustc.models.formats.graph import Opened, check_input, only_output
 from robustc.preprocessing import Normalisation
-from robustc_export.imported.model import Opened, check_input, only_output
 from robustc_export.targets.litert import Session, attached
 from robustc_export.targets.litert_metadata import NAME, label_files, stated_normalisation
 from robustc_export.targets.litert_reader import operator_name, read_litert
@@ -39,6 +40,7 @@ def open_litert(path: Path, output: str | None) -> Opened:
         run=session.run,
         graph=lambda: read_litert(bytes(changed)),
         cut=cut,
+        hashes=[file_hash(path)],
         parameters=sum(math.prod(each.shape.tolist()) for each in weights),
         rounds=any(each.type == schema.TensorType.INT8 for each in weights),
     )

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from robustc.files import file_hash
+from robustc.models.formats.graph import Opened, check_input, only_output
 from robustc.preprocessing import Normalisation
-from robustc_export.imported.model import Opened, check_input, only_output
-from robustc_export.targets.openvino import import_openvino, new_request, read_model, runtime_name
+from robustc_export.targets.openvino import OpenVino, import_openvino, new_request, read_model, runtime_name
 from robustc_export.targets.openvino_reader import read_openvino
 
 _CLOSING, _RESHAPING = ("Softmax", "LogSoftmax", "Sigmoid"), ("Reshape", "Squeeze", "Convert", "FakeQuantize")
@@ -36,6 +37,7 @@ def open_openvino(path: Path, output: str | None) -> Opened:
         run=run,
         graph=lambda: read_openvino(model),
         cut=cut,
+        hashes=[file_hash(part) for part in OpenVino().parts(path)],
         parameters=sum(math.prod(each.shape) for each in constants),
         rounds=any(each.get_type_name() == "FakeQuantize" for each in model.get_ops()),
         classes=whole.get_rt_info(place).astype(str).split() if labelled else [],

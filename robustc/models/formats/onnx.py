@@ -1,7 +1,8 @@
-"""Anyone's ONNX file. ONNX Runtime gives every answer, and its graph in PyTorch the gradients."""
+"""Anyone's ONNX file. Its metadata may state its classes, normalisation and threat."""
 
 import ast
 import json
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -9,19 +10,15 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from robustc.attacks.search import Logits
 from robustc.errors import InputError, first_line
-from robustc.files import content_key, file_hash
+from robustc.files import file_hash
 from robustc.manifest import ThreatRecord
+from robustc.models.formats.graph import Opened, as_model, unlike_batches
 from robustc.models.model import Model
-from robustc.networks.onnx_graph import TorchGraph, tolerance
-from robustc.networks.onnx_network import NOT_REBUILT, OnnxNetwork
+from robustc.networks.onnx_network import Layout, OnnxNetwork
 from robustc.onnx_runtime import CPU, import_onnxruntime, session_options
-from robustc.preprocessing import Normalisation, Preprocessing
-from robustc.report.records import Origin, Size
-from robustc.speed.fixed_conv import FixedConv2d
+from robustc.preprocessing import Normalisation
 
 _LABEL_KEYS = ("classes", "labels", "class_names", "names", "id2label")
 
@@ -29,89 +26,59 @@ _LABEL_KEYS = ("classes", "labels", "class_names", "names", "id2label")
 def open_onnx(path: Path, output: str | None, device: torch.device) -> Model:
     network, ort = OnnxNetwork(path, output), import_onnxruntime()
     try:
-        logits = _in_onnx_runtime(network)
+        run = _in_onnx_runtime(network)
     except Exception as error:  # its exception classes share no narrower base
         raise InputError(f"ONNX Runtime cannot load {path} ({first_line(error)}). Export it again.") from None
-    if network.batch and network.sides:
+    if all(network.shape):
         with suppress(Exception):  # the file is then run as it is, a few images at a time
-            network, logits = _in_larger_batches(network, logits)
-
-    def differentiable(graph: TorchGraph) -> Logits:
-        return lambda x: network.apply(lambda part: [graph(part)], x)[0]
-
-    model = Model(
-        logits=logits,
-        gradients=None,
-        query=logits,
-        identity=content_key([network.sha256, output]),
-        device=device,
-        classes=_labels(network.metadata) or [],
-        preprocessing=_preprocessing(network),
-        name=str(path),
-        title=path.name,
-        size=Size(arch="ONNX", width=1, parameters=network.parameters, macs=0),
+            x, in_one_go = unlike_batches(network.shape), _in_onnx_runtime(freed := network.for_any_batch())
+            together, apart = in_one_go(x.flatten(0, 1).numpy()), np.array([run(part) for part in x.numpy()])
+            np.testing.assert_allclose(together.ravel(), apart.ravel(), rtol=1e-4, atol=1e-5, equal_nan=False)
+            network, run = freed, in_one_go
+    normalisation, known = _normalisation(network)
+    file = Opened(
+        kind="ONNX",
         runtime=f"onnxruntime {ort.__version__}, CPU",
-        origin=Origin(role="model", name=path.name, licence=network.metadata.get("license"), sha256=file_hash(path)),
-        assumed=[f"The file ends in {network.cut}, so the attacks follow the logits before it."] * bool(network.cut),
-        tolerance=tolerance(network.model),
-        gives_logits=network.cut is not None,
-        fixed_size=network.sides is not None,
+        shape=network.shape,
+        run=run,
+        graph=network.with_features,
+        cut=network.cut,
+        parameters=network.parameters,
+        hashes=[file_hash(path), network.sha256],
+        licence=network.metadata.get("license"),
+        classes=_labels(network.metadata) or [],
+        normalisation=normalisation,
+        states_normalisation=known,
     )
+    model = as_model(file, path, output, device)
     with suppress(KeyError, ValueError):
-        model = replace(model, threat=ThreatRecord.model_validate_json(network.metadata["threat"]))
-    try:
-        plain, quick = (differentiable(network.rebuilt(device, fixed)) for fixed in (None, FixedConv2d))
-    except NOT_REBUILT as error:
-        return replace(model, why_no_gradients=f"robustc cannot differentiate {first_line(error)}")
-    return replace(model, plain=plain, gradients=quick, gradients_from="its graph in PyTorch")
+        return replace(model, threat=ThreatRecord.model_validate_json(network.metadata["threat"]))
+    return model
 
 
-def _in_onnx_runtime(network: OnnxNetwork) -> Logits:
+def _in_onnx_runtime(network: OnnxNetwork) -> Callable[[np.ndarray], np.ndarray]:
     session = import_onnxruntime().InferenceSession(network.model.SerializeToString(), session_options(True), [CPU])
 
-    def ask(x: Tensor) -> list[Tensor]:
-        pixels = x.round().clamp(0, 255) if network.dtype == np.uint8 else x
-        feed = {network.input: np.ascontiguousarray(pixels.detach().cpu().numpy(), network.dtype)}
-        return [torch.from_numpy(session.run(None, feed)[0]).to(x.device, torch.float32)]
+    def run(x: np.ndarray) -> np.ndarray:
+        pixels = x.round().clip(0, 255) if network.dtype == np.uint8 else x
+        return session.run(None, {network.input: pixels.astype(network.dtype, copy=False)})[0]
 
-    return lambda x: network.apply(ask, x)[0]
-
-
-def _in_larger_batches(network: OnnxNetwork, logits: Logits) -> tuple[OnnxNetwork, Logits]:
-    """Raises unless the answers are the same. The images differ in range, which shows any step that mixes them."""
-    assert network.batch and network.sides
-    shape, freed = (network.batch + 2, network.channels, *network.sides), network.for_any_batch()
-    x = torch.rand(shape, generator=torch.Generator().manual_seed(0)) * torch.logspace(-1, 2, shape[0]).view(
-        -1, 1, 1, 1
-    )
-    theirs = _in_onnx_runtime(freed)
-    torch.testing.assert_close(theirs(x), logits(x), rtol=1e-4, atol=1e-5)
-    return freed, theirs
+    return run
 
 
-def _preprocessing(network: OnnxNetwork) -> Preprocessing:
-    (height, width), bgr = network.sides or (0, 0), network.bgr
-    black, white = (0, 255) if network.dtype == np.uint8 else network.pixel_range or (0, 1)
-    # A stated range is only likely, since many such files want a mean subtracted too.
-    normalisation, known = (
-        Normalisation((-black / (white - black),), (1 / (white - black),), bgr),
-        network.dtype == np.uint8,
-    )
+def _normalisation(network: OnnxNetwork) -> tuple[Normalisation, bool]:
+    """And whether it is known. A stated range is only likely, since many such files want a mean subtracted too."""
+    bgr, channels = network.bgr, Layout.of(network.shape).channels or 3
+    if network.dtype == np.uint8:
+        return Normalisation((0.0,), (1 / 255,), bgr), True
     with suppress(TypeError, ValueError):
         mean, std = (
             tuple(map(float, _literal(network.metadata.get(key))))[:: -1 if bgr else 1] for key in ("mean", "std")
         )
-        if not known and len(mean) == len(std) in (1, network.channels) and min(std) > 0 and max(mean + std) <= 2:
-            normalisation, known = Normalisation(mean, std, bgr), True
-    return Preprocessing(
-        size=height,
-        width=width or None,
-        channels=network.channels,
-        fit="squash" if height != width else None,
-        profiles=False,
-        normalisation=normalisation,
-        states_normalisation=bool(known),
-    )
+        if len(mean) == len(std) in (1, channels) and min(std) > 0 and max(mean + std) <= 2:
+            return Normalisation(mean, std, bgr), True
+    black, white = network.pixel_range or (0, 1)
+    return Normalisation((-black / (white - black),), (1 / (white - black),), bgr), False
 
 
 def _labels(metadata: dict[str, str]) -> list[str] | None:

@@ -1,4 +1,4 @@
-"""Such a file as a Model. Its runtime gives every answer, and its graph in PyTorch the gradients."""
+"""Anyone's ONNX, LiteRT or OpenVINO file. Its runtime gives every answer, and its graph in PyTorch the gradients."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,14 +11,13 @@ from torch import Tensor
 
 from robustc.attacks.search import Logits
 from robustc.errors import InputError, first_line, some_of
-from robustc.files import content_key, file_hash
+from robustc.files import content_key
 from robustc.models.model import Model
 from robustc.networks.onnx_graph import TorchGraph, tolerance
-from robustc.networks.onnx_network import NOT_REBUILT
+from robustc.networks.onnx_network import NOT_REBUILT, Layout
 from robustc.preprocessing import Normalisation, Preprocessing
 from robustc.report.records import Origin, Size
 from robustc.speed.fixed_conv import FixedConv2d
-from robustc_export.targets import target_of
 
 
 @dataclass(frozen=True)
@@ -30,6 +29,8 @@ class Opened:
     graph: Callable[[], onnx.ModelProto]  # which takes that shape too
     cut: str | None  # the closing operator that both stop short of
     parameters: int
+    hashes: list[str]  # that of its weights first
+    licence: str | None = None
     rounds: bool = False  # whether it does so in ways that the graph does not show
     classes: list[str] = field(default_factory=list)
     normalisation: Normalisation = field(default_factory=Normalisation)
@@ -48,27 +49,19 @@ def check_input(shapes: list[list[int | None]], path: Path) -> None:
 
 
 def as_model(file: Opened, path: Path, output: str | None, device: torch.device) -> Model:
-    channels_last = file.shape[1] not in (1, 3)
-    batch, channels, height, width = (file.shape[axis] for axis in ((0, 3, 1, 2) if channels_last else range(4)))
+    batch, channels, height, width, _ = layout = Layout.of(file.shape)
 
     def in_batches(run: Logits, size: int | None) -> Logits:
-        def logits(x: Tensor) -> Tensor:
-            count, step = len(x), size or len(x)
-            x = x.permute(0, 2, 3, 1) if channels_last else x
-            x = torch.cat([x, x[:1].expand(-count % step, -1, -1, -1)]) if count % step else x
-            return torch.cat([run(part).reshape(step, -1) for part in x.split(step)])[:count]
-
-        return logits
+        return lambda x: layout._replace(batch=size).apply(lambda part: [run(part)], x)[0]
 
     def ask(x: Tensor) -> Tensor:
         return torch.tensor(file.run(np.ascontiguousarray(x.detach().cpu())), dtype=torch.float32, device=x.device)
 
-    hashes = [file_hash(part) for part in target_of(path).parts(path)]
     model = Model(
         logits=(logits := in_batches(ask, batch)),
         gradients=None,
         query=logits,
-        identity=content_key([hashes, file.runtime, output]),
+        identity=content_key([file.hashes, file.runtime, output]),
         device=device,
         classes=file.classes,
         preprocessing=Preprocessing(
@@ -84,7 +77,7 @@ def as_model(file: Opened, path: Path, output: str | None, device: torch.device)
         title=path.name,
         size=Size(arch=file.kind, width=1, parameters=file.parameters, macs=0),
         runtime=file.runtime,
-        origin=Origin(role="model", name=path.name, licence=None, sha256=hashes[0]),
+        origin=Origin(role="model", name=path.name, licence=file.licence, sha256=file.hashes[0]),
         assumed=[f"The file ends in {file.cut}, so the attacks follow the logits before it."] * bool(file.cut),
         gives_logits=file.cut is not None,
         fixed_size=bool(height and width),
@@ -107,10 +100,16 @@ def as_model(file: Opened, path: Path, output: str | None, device: torch.device)
     )
 
 
+def unlike_batches(shape: Sequence[int | None]) -> Tensor:
+    """Three of them. The images differ in range, which shows any step that mixes them."""
+    x = torch.rand(3, *(each or 1 for each in shape), generator=torch.Generator().manual_seed(0))
+    return x * torch.logspace(-1, 2, 3 * x.shape[1]).view(3, -1, 1, 1, 1)
+
+
 @torch.no_grad()
 def _takes_any_batch(graph: TorchGraph, shape: Sequence[int | None], device: torch.device) -> bool:
     """Most graphs do, though their files say otherwise, and attacks are then far quicker."""
-    x = torch.rand(2, *(each or 1 for each in shape), device=device)
+    x = unlike_batches(shape).to(device)
     try:
         together, apart = graph(x.flatten(0, 1)).flatten(), torch.cat([graph(part).flatten() for part in x])
         return torch.allclose(together, apart, atol=0.01 * float(apart.max() - apart.min()))
