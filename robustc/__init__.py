@@ -177,12 +177,11 @@ def evaluate(
     An accuracy below `min_clean` or `min_robust` raises nothing: look at `passed` in the result.
     """
     given = dict(locals())
-    from robustc.evaluation.thresholds import Thresholds
     from robustc.pipeline.options import read_options
     from robustc.runs import open_run
 
     given["attacks"] = attacks if isinstance(attacks, str) else list(attacks)
-    options = read_options(given | {"least": Thresholds(min_clean, min_robust)})
+    options = read_options(given)
     options.check(source := open_run(None).path if model is None else model)
     from robustc.pipeline.evaluate import evaluate_source
 
@@ -214,7 +213,7 @@ def export(
     `bundle` also writes a folder that runs without robustc, in Python and in a browser.
     `sure` moves the files' threshold of "not sure", like `"answered=80"` or `"accuracy=95"`.
     """
-    from robustc.evaluation.thresholds import Thresholds
+    from robustc.evaluation.flags import Thresholds
     from robustc_export.order import Order
 
     least = Thresholds(min_clean, min_robust)

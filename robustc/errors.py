@@ -21,7 +21,7 @@ class Interrupted(KeyboardInterrupt):
 
     def __init__(self, run: str) -> None:
         super().__init__(run)
-        self.run = run
+        self.run, self.cure = run, "repeat the command."
 
 
 def near_match(word: str, known: Iterable[str]) -> str:

@@ -61,7 +61,5 @@ class Description:
 
     @property
     def failed_gate(self) -> str | None:
-        gate = self.metadata.get("gate", "")
-        return (
-            f"This file failed its export gate: {gate.removeprefix('failed: ')}" if gate.startswith("failed") else None
-        )
+        why = self.metadata.get("gate", "").removeprefix("failed: ")
+        return f"This file failed its export gate: {why}" if passed_gate(self.metadata) is False else None

@@ -90,11 +90,9 @@ def _onnxruntime() -> Finding:
 
 
 def _onnxruntime_cuda() -> Finding:
-    from onnx import TensorProto, helper
+    from onnx.parser import parse_model
 
-    x, y = [[helper.make_tensor_value_info(name, TensorProto.FLOAT, [1])] for name in "xy"]
-    graph = helper.make_graph([helper.make_node("Relu", ["x"], ["y"])], "probe", x, y)
-    model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 18)])
+    model = parse_model('<ir_version: 8, opset_import: ["": 18]> probe (float[1] x) => (float[1] y) { y = Relu(x) }')
     return True, cuda_session(model.SerializeToString()).get_providers()[0]
 
 

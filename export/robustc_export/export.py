@@ -62,7 +62,7 @@ def export_run(order: Order) -> dict[str, Any]:
             return table
 
         scratch = run.path / ".export.partial"
-        exporter = Exporter(scratch, graph, gate, train, order.full_range, device)
+        exporter = Exporter(scratch, graph, gate, train, order)
         try:
             for name in order.precisions:
                 for each in order.targets:

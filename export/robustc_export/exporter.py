@@ -13,17 +13,15 @@ from robustc.report.export_table import FileRow, Int8Try
 from robustc_export.card import metadata
 from robustc_export.description import gate_note
 from robustc_export.gate import Gate
+from robustc_export.order import Order
 from robustc_export.recovery import Candidate, calibration_pixels, candidates
 from robustc_export.targets.base import Int8, Int8Rules, Source, Target
 from robustc_export.to_onnx import to_onnx
 
 
 class Exporter:
-    def __init__(
-        self, folder: Path, graph: onnx.ModelProto, gate: Gate, train: Split | None, full_range: bool, device: str
-    ) -> None:
-        self.folder, self.graph, self.gate, self.train = folder, graph, gate, train
-        self.full_range, self.device = full_range, device
+    def __init__(self, folder: Path, graph: onnx.ModelProto, gate: Gate, train: Split | None, order: Order) -> None:
+        self.folder, self.graph, self.gate, self.train, self.order = folder, graph, gate, train, order
         self._ladders: dict[Int8Rules, tuple[Candidate, Iterator[Candidate]]] = {}
 
     def make(self, precision: str, target: Target) -> FileRow:
@@ -33,7 +31,7 @@ class Exporter:
         if precision != "int8":
             halved = precision == "fp16" and not target.halves_itself
             return self._judged(target, Source(precision, self._half_graph if halved else self.graph, carried))
-        tries, rules = [], target.int8_rules(self.full_range)
+        tries, rules = [], target.int8_rules(self.order.full_range)
         carried["full_range"] = str(rules.full_range).lower()
         for each in self._candidates(rules):
             int8 = Int8(self._calibration, each.float_layers, each.fine_tuned, each.model)
@@ -73,7 +71,7 @@ class Exporter:
     def _judged(self, target: Target, source: Source) -> FileRow:
         path = self.folder / target.file_name(source.precision)
         target.write(source, path)
-        verdict = self.gate.judge(target, path, target.gate_device(source.precision, self.device))
+        verdict = self.gate.judge(target, path, target.gate_device(source.precision, self.order.device))
         target.annotate(path, source.metadata | {"gate": gate_note(verdict.passed, verdict.problems)})
         found = verdict.model_dump(exclude_unset=True)
         row = FileRow(path=path.name, precision=source.precision, bytes=target.size(path), **found)

@@ -15,9 +15,9 @@ from robustc.data.batches import gather
 from robustc.data.listing import Split
 from robustc.errors import InputError
 from robustc.evaluation.diagnostics import worst_found
+from robustc.evaluation.flags import Thresholds
 from robustc.evaluation.request import Request
 from robustc.evaluation.suite import figures, run_suite
-from robustc.evaluation.thresholds import Thresholds
 from robustc.evaluation.trivial import no_better_than_guessing
 from robustc.evaluation.verdict import verdict_on
 from robustc.evaluation.worst_case import Evaluation

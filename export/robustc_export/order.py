@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 from robustc.abstention import with_goal
 from robustc.errors import InputError
-from robustc.evaluation.flags import at_least, read_suite
-from robustc.evaluation.thresholds import Thresholds
+from robustc.evaluation.flags import Thresholds, at_least, read_suite
 from robustc.files import check_writable
 from robustc.onnx_runtime import import_onnxruntime
 from robustc.recipe.locate import Location, find_test_source

@@ -4,7 +4,7 @@ import typer
 
 import robustc
 from robustc.cli.flags import Json, Sets
-from robustc.console import budget, compact, duration, say
+from robustc.console import budget, compact, duration
 from robustc.errors import Interrupted
 from robustc.report.terminal import print_json, print_table, print_verdict
 from robustc.windows import command_line
@@ -27,7 +27,7 @@ def distill(
     except Interrupted as stop:
         words = [word for item in sets or [] for word in ("--set", item)]
         words += ["--extend", extend] if extend else []
-        say("To go on, run: " + command_line(["robustc", "distill", recipe, *words, "--out", stop.run, "--resume"]))
+        stop.cure = "run: " + command_line(["robustc", "distill", recipe, *words, "--out", stop.run, "--resume"])
         raise
     if "rank" in result:  # under torchrun, rank 0 speaks for all
         return

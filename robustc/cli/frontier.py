@@ -4,8 +4,7 @@ import typer
 
 import robustc
 from robustc.cli.flags import Json, Sets
-from robustc.console import budget, percent, printable, say, warn
-from robustc.errors import Interrupted
+from robustc.console import budget, percent, printable, warn
 from robustc.report.terminal import TRIVIAL, print_json, print_table
 
 
@@ -17,11 +16,7 @@ def frontier(
     as_json: Json = False,
 ) -> None:
     """Train a student for each budget, and show what each one costs in clean accuracy."""
-    try:
-        result = robustc.frontier(recipe, sets, out, budgets=budgets)
-    except Interrupted:
-        say("To go on, repeat the command.")
-        raise
+    result = robustc.frontier(recipe, sets, out, budgets=budgets)
     (print_json if as_json else _print)(result)
 
 

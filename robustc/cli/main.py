@@ -6,6 +6,7 @@ import io
 import os
 import sys
 from collections.abc import Callable
+from importlib import import_module
 from typing import Annotated, Any
 
 import typer
@@ -13,23 +14,9 @@ from typer.core import TyperCommand, TyperGroup
 
 import robustc
 from robustc import windows
-from robustc.cli import (
-    bench,
-    compare,
-    data,
-    demo,
-    distill,
-    doctor,
-    evaluate,
-    export,
-    frontier,
-    predict,
-    recipes,
-    sweep,
-    weights,
-)
+from robustc.cli import bench, recipes
 from robustc.console import logger, say
-from robustc.errors import RobustcError
+from robustc.errors import Interrupted, RobustcError
 from robustc.train.interrupts import stop_like_ctrl_c
 
 INTERRUPTED = 130
@@ -80,8 +67,8 @@ def _reporting(command: Callable[..., None]) -> Callable[..., None]:
             raise
         except OSError as error:
             text, code = explained(error), 1
-        except KeyboardInterrupt:
-            say("Interrupted.")
+        except KeyboardInterrupt as stop:
+            say(f"To go on, {stop.cure}\nInterrupted." if isinstance(stop, Interrupted) else "Interrupted.")
             raise typer.Exit(INTERRUPTED) from None
         logger.error(text)
         raise typer.Exit(code)
@@ -111,21 +98,9 @@ def _root(
     """Distil a large teacher into a small adversarially robust student. Start with: robustc distill quickstart"""
 
 
-_COMMANDS = (
-    data.data,
-    distill.distill,
-    evaluate.evaluate,
-    export.export,
-    predict.predict,
-    demo.demo,
-    compare.compare,
-    frontier.frontier,
-    sweep.sweep,
-    weights.weights,
-    doctor.doctor,
-)
-for _command in _COMMANDS:
-    app.command(cls=_Command)(_reporting(_command))
+_ON_ONE_RUN = "data", "distill", "evaluate", "export", "predict", "demo"
+for _name in (*_ON_ONE_RUN, "compare", "frontier", "sweep", "weights", "doctor"):  # each has a file of its name
+    app.command(cls=_Command)(_reporting(getattr(import_module(f"robustc.cli.{_name}"), _name)))
 _group(
     "recipes",
     "List, show, copy and check recipes.",

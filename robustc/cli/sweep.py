@@ -5,8 +5,6 @@ import typer
 import robustc
 from robustc.cli.compare import print_comparison
 from robustc.cli.flags import Json, Sets
-from robustc.console import say
-from robustc.errors import Interrupted
 from robustc.report.terminal import print_json
 
 _METHOD = "A name, or 'LABEL: KEY=VALUE ...'. Repeatable. Default: the recipe's own."
@@ -21,9 +19,5 @@ def sweep(
     as_json: Json = False,
 ) -> None:
     """Train a recipe with several methods and seeds, skip what is finished, and compare the runs."""
-    try:
-        result = robustc.sweep(recipe, methods or (), seeds=seeds, overrides=sets, out=out)
-    except Interrupted:
-        say("To go on, repeat the command.")
-        raise
+    result = robustc.sweep(recipe, methods or (), seeds=seeds, overrides=sets, out=out)
     (print_json if as_json else print_comparison)(result)

@@ -56,8 +56,9 @@ def evaluate_model(model: Model, options: Options, listed: Listed | None = None)
     """The report is written, and its `page` is among its keys."""
     _request(options, model)
     folder = _report_folder(options.out or _usual_folder(model), model.run)
+    card = model.card and model.card.model_copy(update={"abstention": with_goal(model.card.abstention, options.sure)})
+    model = replace(model, card=card, chosen_batch_size=options.batch_size)
     with measuring(model.device):
-        model = _at_the_threshold_asked_for(replace(model, chosen_batch_size=options.batch_size), options)
         model, images = load_images(model, options.data, options.limit, listed)
         baseline = _twin(model) if options.baseline is None else _beside(model, options.baseline, options)
         if options.transfer_from is not None:
@@ -133,13 +134,6 @@ def _fallback(model: Model, images: EvalSet, options: Options) -> tuple[Model, S
     assert model.card
     fallback = open_fallback(options.fallback, model.card, options.device, options.stated)
     return fallback, decoded(Split(images.scored.originals, images.scored.labels), fallback.preprocessing)
-
-
-def _at_the_threshold_asked_for(model: Model, options: Options) -> Model:
-    if model.card is None:
-        return model
-    abstention = with_goal(model.card.abstention, options.sure)
-    return replace(model, card=model.card.model_copy(update={"abstention": abstention}))
 
 
 def _new_strangers(model: Model, given: Split | None, options: Options) -> Split | None:

@@ -9,8 +9,7 @@ from typing import Any
 from robustc.abstention import NO_THRESHOLD, read_goal
 from robustc.console import eps_text
 from robustc.errors import InputError
-from robustc.evaluation.flags import at_least, read_norm, read_suite, read_threat
-from robustc.evaluation.thresholds import Thresholds
+from robustc.evaluation.flags import Thresholds, at_least, read_norm, read_suite, read_threat
 from robustc.kinds import OTHER, TEACHER, card_of, kind_of
 from robustc.manifest import Manifest, ThreatRecord
 from robustc.models.stated import NOTHING, STATED, Stated, read_stated
@@ -104,7 +103,8 @@ class Options:
 def read_options(arguments: dict[str, Any]) -> Options:
     """From those of a public function, by their names. What no model could do is refused."""
     stated = read_stated(**{name: arguments.get(name) for name in STATED})
-    options = Options(stated=stated, **{it.name: arguments[it.name] for it in fields(Options) if it.name in arguments})
+    given = {it.name: arguments[it.name] for it in fields(Options) if it.name in arguments}
+    options = Options(stated=stated, least=Thresholds(arguments.get("min_clean"), arguments.get("min_robust")), **given)
     at_least(1, limit=options.limit, batch_size=options.batch_size)
     at_least(0, seed=options.seed)
     read_suite(options.suite)

@@ -21,7 +21,7 @@ from robustc.norms import NORMS
 from robustc.recipe.locate import absolute, anchored, existing, find_recipe, find_source, find_weights, shipped_recipes
 from robustc.recipe.method_names import method_name, options_if_known
 from robustc.recipe.method_options import ArdOptions, StarshipOptions
-from robustc.recipe.overrides import Change, Overrides, apply_overrides, read_overrides
+from robustc.recipe.overrides import PATH_KEYS, Change, Overrides, apply_overrides, read_overrides
 from robustc.recipe.problems import explain
 from robustc.recipe.schema import NO_SOURCE_YET, ONNX, TEACHERS_CLASSES, Data, Recipe, Shape
 from robustc.recipe.text import parse_yaml
@@ -30,11 +30,6 @@ from robustc.recipe.values import parse_number
 MAX_BYTES = 100_000
 MAX_CHAIN = 8  # of teachers, and of recipes that extend one another
 _FINE_TUNING = "teachers/finetune"
-_PATH_KEYS = (
-    *(("data", key) for key in ("source", "extra", "unlabelled", "strangers")),
-    *(("teacher", key) for key in ("recipe", "run", "weights")),
-    ("student", "weights"),
-)
 _INHERITED_TRAIN_KEYS = ("device", "tuned", "precision", "capture", "compile")
 
 OnCpu = Callable[[str], bool]  # whether that `train.device` is a CPU here
@@ -221,7 +216,7 @@ def _text_at(keys: dict[str, Any], section: str, key: str) -> str | None:
 
 
 def _anchor_paths(keys: dict[str, Any], folder: Path) -> None:
-    for section, key in _PATH_KEYS:
+    for section, key in PATH_KEYS:
         if value := _text_at(keys, section, key):
             with suppress(OSError, ValueError):  # _resolve_paths reports a path that cannot be one
                 keys[section][key] = anchored(value, folder, is_recipe=key == "recipe")
@@ -235,7 +230,7 @@ def _anchor_paths(keys: dict[str, Any], folder: Path) -> None:
 def _resolve_paths(keys: dict[str, Any]) -> list[str]:
     """Make every path absolute, so that the saved recipe means the same from any directory."""
     problems = []
-    for section, key in _PATH_KEYS:
+    for section, key in PATH_KEYS:
         if value := _text_at(keys, section, key):
             try:
                 keys[section][key] = _resolve(key, value)

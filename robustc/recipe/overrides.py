@@ -20,20 +20,13 @@ Change = tuple[str, Any]
 _ROLES = ("student", "teacher")
 _SET_BY_WEIGHTS = ("width", "stem_stride", "patch_size", "mean", "std")
 _TEACHER_KINDS = ("recipe", "run", "arch")
-# Paths, prose and patterns are taken as typed: YAML would cut `photos #2` short.
-_VERBATIM = (
-    "source",
-    "recipe",
-    "run",
-    "weights",
-    "extra",
-    "unlabelled",
-    "strangers",
-    "description",
-    "group",
-    "image_column",
-    "label_column",
+PATH_KEYS = (
+    *(("data", key) for key in ("source", "extra", "unlabelled", "strangers")),
+    *(("teacher", key) for key in ("recipe", "run", "weights")),
+    ("student", "weights"),
 )
+# Paths, prose and patterns are taken as typed: YAML would cut `photos #2` short.
+_VERBATIM = (*(key for _, key in PATH_KEYS), "description", "group", "image_column", "label_column")
 
 
 def read_overrides(overrides: Overrides | None) -> list[Change]:

@@ -110,13 +110,10 @@ def _report_of(folder: Run) -> tuple[Run, Report]:
 
 def _row(run: Run, report: Report, root: str | None) -> dict[str, Any]:
     document, manifest = report.as_dict(), run.manifest() if run.started else None
+    name = report.origin.name if report.origin else Path(report.model).name
     seconds = manifest and manifest.training_seconds
     return {
-        "run": (run.path.relative_to(root) if root else run.path).as_posix()
-        if manifest
-        else report.origin.name
-        if report.origin
-        else Path(report.model).name,
+        "run": (run.path.relative_to(root) if root else run.path).as_posix() if manifest else name,
         "path": str(run.path),
         "method": report.method,
         **(document.get("student") or {"arch": "exported", "width": None, "parameters": None, "macs": None}),

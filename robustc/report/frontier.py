@@ -6,7 +6,7 @@ from typing import Any
 
 from robustc.console import budget, eps_text, percent
 from robustc.files import write_text
-from robustc.report import plots, summary
+from robustc.report import plots
 from robustc.report.page import data_uri, template
 from robustc.report.records import Report
 from robustc.runs import Run
@@ -30,8 +30,6 @@ def write_frontier(runs: Sequence[Run], photos: Sequence[str], folder: Path) -> 
         command=chosen and command_line(["robustc", "export", chosen]),
         plot=data_uri(plots.render(plots.frontier(reports, best)), "image/svg+xml"),
         warnings=warnings,
-        summary=summary,
-        budget=budget,
         eps_text=eps_text,
     )
     write_text(page, text)

@@ -5,16 +5,15 @@ import re
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import yaml
 
-from robustc.console import budget, compact, percent, printable, say
+from robustc.console import printable, say
 from robustc.files import content_key, file_hash, write_bytes, write_text
-from robustc.report import classes, findings, summary
+from robustc.report import classes, summary
 from robustc.report.export_table import read_export_table
-from robustc.report.records import Origin, Report, mean_of
+from robustc.report.page import template
+from robustc.report.records import Origin, Report
 from robustc.runs import Run
-from robustc.suites import CORRUPTION_TITLES, LIGHT_TITLES
 from robustc.windows import command_line, split_words
 
 _MOST_CLASSES = 100
@@ -38,33 +37,18 @@ def write_card(file: Path, report: Report, run: Run | None, origins: list[Origin
 
 
 def _render_card(report: Report, run: Run | None, origins: list[Origin]) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("robustc.report", "."),
-        finalize=_as_text,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
-    environment.filters |= {"percent": percent, "compact": compact}
     files = [run.weights_file, run.sureness_file, *sorted(run.export_folder.glob("student.*"))] if run else []
-    body = environment.get_template("model_card.md").render(
+    hashes = {file.relative_to(run.path).as_posix(): file_hash(file) for file in files if run and file.is_file()}
+    body = template("model_card.md", finalize=_as_text, keep_trailing_newline=True).render(
         report=report,
-        summary=summary,
-        findings=findings,
         about_the_weakest=classes.about_the_weakest(report.diagnostics),
         weakest=[row.name for row in classes.weakest(report.diagnostics)],
         taken_for=classes.taken_for(report.diagnostics),
-        budget=budget,
         manifest=run and run.manifest(),
         title=run.path.name if run else report.name,
         classes=report.diagnostics.classes[:_MOST_CLASSES],
-        corruptions=CORRUPTION_TITLES,
-        lights=LIGHT_TITLES,
-        mean_of=mean_of,
         origins=origins,
-        hashes={file.relative_to(run.path).as_posix(): file_hash(file) for file in files if file.is_file()}
-        if run
-        else {},
+        hashes=hashes,
         export=read_export_table(run),
         command=_Verbatim(printable(_without_folders(report.command or ""))),
     )

@@ -2,6 +2,7 @@
 
 import base64
 from pathlib import Path
+from typing import Any
 
 import jinja2
 
@@ -27,15 +28,9 @@ def render_page(report: Report, run: Run | None) -> str:
 
     return template("report.html").render(
         report=report,
-        summary=summary,
-        findings=findings,
         classes=classes,
-        budget=budget,
-        corruptions=CORRUPTION_TITLES,
         published=PUBLISHED_CORRUPTIONS,
-        lights=LIGHT_TITLES,
         shown_severity=SHOWN_SEVERITY,
-        mean_of=mean_of,
         title=report.name if report.origin else Path(report.model).name,
         plots={name: data_uri(plots.render(axes), "image/svg+xml") for name, axes in figures.items()},
         pictures=report.pictures,
@@ -47,14 +42,12 @@ def render_page(report: Report, run: Run | None) -> str:
     )
 
 
-def template(name: str) -> jinja2.Template:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("robustc.report", "."),
-        autoescape=True,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+def template(name: str, **options: Any) -> jinja2.Template:
+    loader, html = jinja2.PackageLoader("robustc.report", "."), name.endswith(".html")
+    environment = jinja2.Environment(loader=loader, autoescape=html, trim_blocks=True, lstrip_blocks=True, **options)
     environment.filters |= {"percent": percent, "compact": compact}
+    environment.globals |= {"summary": summary, "findings": findings, "budget": budget, "mean_of": mean_of}
+    environment.globals |= {"corruptions": CORRUPTION_TITLES, "lights": LIGHT_TITLES}
     return environment.get_template(name)
 
 

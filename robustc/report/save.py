@@ -10,23 +10,12 @@ from robustc.report.page import render_page
 from robustc.report.records import Origin, Report
 from robustc.runs import Run
 
-_SETTINGS = {
-    "model",
-    "suite",
-    "norm",
-    "eps",
-    "seed",
-    "data",
-    "transfer_from",
-    "before_resize",
-    "patch_size",
-    "corrupted",
-}
+_ASKED = {"model", "suite", "norm", "eps", "seed", "data", "transfer_from", "before_resize", "patch_size", "corrupted"}
 
 
 def write_report(report: Report, out: Run, run: Run | None, origins: list[Origin], aside: str | None) -> Path:
     """Into the folder `out`. Returns the page. `aside` says why it is not the headline."""
-    key = content_key([list(report.attacks), report.model_dump(include=_SETTINGS)])[:8]
+    key = content_key([list(report.attacks), report.model_dump(include=_ASKED)])[:8]
     kept = out.reports_folder / f"{report.suite}-{report.images}-{key}.json"
     report.write(kept)
     if aside is None:

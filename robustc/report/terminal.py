@@ -1,7 +1,6 @@
 """A result on the terminal: as JSON, or for people."""
 
 import json
-import statistics
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -75,12 +74,11 @@ def _print_figures(report: dict[str, Any], only_a_patch: bool) -> None:
 
 
 def _print_corruptions(report: dict[str, Any]) -> None:
-    def mean(of: dict[str, Any], name: str) -> str:
-        return percent(statistics.mean(of["corruptions"][name].values()))
+    from robustc.report.records import mean_of
 
     models = [report, *filter(None, [report.get("baseline")])]
     rows = [
-        [name, *map(percent, by_severity.values()), *(mean(each, name) for each in models)]
+        [name, *map(percent, by_severity.values()), *(percent(mean_of(each["corruptions"], name)) for each in models)]
         for name, by_severity in report["corruptions"].items()
     ]
     print()

@@ -13,8 +13,8 @@ from helpers import model_of
 from robustc.data.eval_set import EvalSet
 from robustc.data.listing import Split
 from robustc.evaluation.evaluate import evaluate
+from robustc.evaluation.flags import Thresholds
 from robustc.evaluation.request import read_request
-from robustc.evaluation.thresholds import Thresholds
 from robustc.manifest import ThreatRecord
 from robustc.report.model_card import write_card
 from robustc.report.page import render_page

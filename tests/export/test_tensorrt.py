@@ -65,10 +65,10 @@ def test_refusals(built, monkeypatch):
     shutil.copy(f"{path}.json", "cut.engine.json")
     assert "cut.engine is damaged" in refused("evaluate", "cut.engine")
     monkeypatch.setattr(tensorrt_library, "find_spec", lambda name: None)
-    assert "pip install '.[trt]'" in refused("export", "--trt")
+    assert "pip install '.[trt]'" in refused("export", built[0].parent, "--trt")
     monkeypatch.setattr(tensorrt, "import_tensorrt", lambda: ("tensorrt", None))
     monkeypatch.setattr(tensorrt, "cuda_driver", lambda: None)
-    assert "builds engines only on an NVIDIA GPU" in refused("export", "--trt")
+    assert "builds engines only on an NVIDIA GPU" in refused("export", built[0].parent, "--trt")
 
 
 def test_the_engine_runner_moves_the_right_bytes_in_batches_that_fit(built, monkeypatch):

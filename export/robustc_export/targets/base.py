@@ -97,7 +97,7 @@ class Target(ABC):
 
     def gate_device(self, precision: str, device: str) -> str:
         """Where a file is attacked and timed: on what it is meant for."""
-        return device
+        return "cpu"
 
     def move(self, path: Path, destination: Path) -> None:
         for part, place in zip(self.parts(path), self.parts(destination), strict=True):

@@ -45,9 +45,6 @@ class LiteRt(Target):
     def int8_rules(self, full_range: bool) -> Int8Rules:
         return Int8Rules(full_range=True, float_layers=False)  # its sums do not saturate, and an NPU has no floats
 
-    def gate_device(self, precision: str, device: str) -> str:
-        return "cpu"
-
     def write(self, source: Source, path: Path) -> None:
         from robustc_export.targets.litert_layers import Layers
         from robustc_export.targets.litert_writer import flatbuffer

@@ -32,9 +32,6 @@ class OpenVino(Target):
     def check(self, precisions: Collection[str], device: str) -> None:
         import_openvino()
 
-    def gate_device(self, precision: str, device: str) -> str:
-        return "cpu"
-
     def write(self, source: Source, path: Path) -> None:
         ov, graph = import_openvino(), source.int8.for_cpus if source.int8 else source.graph
         try:

@@ -29,6 +29,9 @@ class TensorRt(Target):
                 "To build for RTX cards without one, uninstall it and run: pip install '.[trt-rtx]'"
             )
 
+    def gate_device(self, precision: str, device: str) -> str:
+        return device
+
     def write(self, source: Source, path: Path) -> None:
         graph, graph_file = source.graph, path.with_name(Onnx().file_name(source.precision))
         if source.int8:
