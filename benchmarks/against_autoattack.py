@@ -1,6 +1,6 @@
 """Our attacks beside pyautoattack's, on the same images in the same process. One JSON line per row.
 
-python benchmarks/against_autoattack.py runs/quickstart --limit 500                  # the whole suite, timed
+python benchmarks/against_autoattack.py runs/quickstart --limit 500 screened full    # whole suites, timed
 python benchmarks/against_autoattack.py runs/quickstart --limit 500 fab-t square     # single attacks
 """
 
@@ -18,11 +18,12 @@ from robustc.data.batches import as_pixels
 from robustc.hardware import pick_device
 from robustc.models.images import images_for
 from robustc.runs import open_run
+from robustc.suites import SUITES
 
 
 def ours(run: str, name: str, limit: int, device: torch.device) -> float:
     """All of `robustc evaluate`, with its self-checks, diagnostics and report, and no attack kept from before."""
-    which = {"suite": "full"} if name == "full" else {"attacks": [name]}
+    which = {"suite": name} if name in SUITES else {"attacks": [name]}
     with tempfile.TemporaryDirectory() as out, forgetting_earlier_attacks():
         return robustc.evaluate(run, limit=limit, teacher="skip", device=str(device), out=out, **which)["robust"]
 
@@ -35,7 +36,7 @@ def theirs(run: str, name: str, limit: int, device: torch.device) -> float:
     reference = AutoAttack(model, norm=threat.norm.capitalize(), eps=threat.eps, seed=0, device=device)
     # It asks for nine target classes even where there are fewer, and then fails.
     reference.apgd_targeted.n_target_classes = reference.fab.n_target_classes = min(len(manifest.classes) - 1, 9)
-    if name != "full":
+    if name not in SUITES:
         reference.attacks_to_run = [name]  # with the standard suite's settings
     batch = {"batch_size": 1000} if device.type == "cuda" else {}  # its own 250 would leave a GPU waiting
     return round(100 * (reference.run_standard_evaluation(x, labels, **batch)[1] == labels).float().mean().item(), 2)
@@ -44,7 +45,7 @@ def theirs(run: str, name: str, limit: int, device: torch.device) -> float:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("run")
-    parser.add_argument("attacks", nargs="*", default=["full"], help="full, apgd-ce, apgd-t, fab-t or square")
+    parser.add_argument("attacks", nargs="*", default=["full"], help="a suite, apgd-ce, apgd-t, fab-t or square")
     parser.add_argument("--limit", type=int, default=500)
     parser.add_argument("--device", type=pick_device, default="cpu")
     arguments = parser.parse_intermixed_args()

@@ -41,6 +41,7 @@ def arguments() -> argparse.ArgumentParser:
     add("--minutes", type=positive, default=9, help="for this command; default: 9")
     add("--offline", type=Path, metavar="PARTS", help="the folder of packed parts")
     add("--data", help="default: the packed CIFAR-10, else cifar10, or the sample in a rehearsal")
+    add("--photos", type=Path, metavar="DIR", help="also train on these; it needs the teacher's weights from the hub")
     add("--out", type=Path, metavar="DIR", help="where it works; default: runs/campaign or runs/rehearsal")
     add("--archive", type=Path, metavar="DIR", help="default: archive/ in --out")
     add("--restore", type=Path, metavar="DIR", help="an earlier archive to go on from, if --out holds no campaign")
@@ -79,7 +80,7 @@ def main() -> int:
             os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [site, os.environ.get("PYTHONPATH")]))
     except (archive.Unreadable, unpack_offline.Refused, OSError) as error:
         parser.exit(2, f"Error: {error}\n")
-    steps = Plan(out, options.data or data, state.budget, state.rehearsal).steps()
+    steps = Plan(out, options.data or data, state.budget, state.rehearsal, options.photos).steps()
     if unknown := set(options.only) - {step.name for step in steps}:
         parser.exit(2, f"Error: There is no step '{unknown.pop()}'. --list shows them.\n")
     if options.list:

@@ -3,7 +3,7 @@
 python scripts/pack_offline.py OUT                       # for a machine that has the usual PyTorch stack
 python scripts/pack_offline.py OUT --has installed.txt   # its own list, from `pip list --format freeze`
 
-OUT gets part-1.zip, part-2.zip and so on, each under 60 MiB. scripts/unpack_offline.py opens them.
+OUT gets part-1.zip, part-2.zip and so on, each of about 50 MiB at most. scripts/unpack_offline.py opens them.
 """
 
 import argparse
@@ -26,7 +26,7 @@ from packaging.utils import canonicalize_name
 from PIL import Image
 
 PYPROJECT = Path(__file__).parents[1] / "pyproject.toml"
-PART_BYTES = 56 * 2**20  # a part and the checkout then fit in a transfer of 64 MiB
+PART_BYTES = 50 * 2**20  # a part and the checkout then fit in a transfer of 64 MiB
 GRID = 50  # images along each side of a sheet
 USUAL_STACK = (
     *("torch", "torchvision", "timm", "huggingface-hub", "safetensors", "onnx", "onnxscript", "onnxruntime"),

@@ -1,5 +1,6 @@
 """The steps, in the order that we most need their answers."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -38,11 +39,22 @@ class Plan:
     data: str
     budget: float = USUAL_BUDGET
     rehearsal: bool = False
+    photos: Path | None = None
 
     def steps(self) -> list[Step]:
         vit = "timm/test_vit" if self.rehearsal else "timm/vit_base_patch16_224"
         distilling = f"--student mobilenetv2 --method starship --teacher {vit} --patch-size 4"
         check = self._distill("check", "quickstart_road", "method.name=pgd_at", "data.limit=512", "train.epochs=3")
+        export = [
+            "-m",
+            "robustc",
+            "export",
+            str(self.out / "teacher"),
+            "--json",
+            f"--limit={2 if self.rehearsal else 200}",
+        ]
+        tiny = ["student.width=1", "train.max_steps=2", "teacher.views=0"] * self.rehearsal
+        photos = self._distill("photos", "photos", f"data.source={self.photos}", "evaluate.suite=screened", last=tiny)
         return [
             Step("check", "A run trains as a CUDA graph, and is attacked", check, 20),
             self._bench("resnet18", "Plain against tuned, on ResNet-18", "--student resnet18"),
@@ -51,8 +63,10 @@ class Plan:
             self._training("starship", "A MobileNetV2, by STARSHIP from that teacher"),
             self._training("pgd_at", "The same MobileNetV2 with no teacher"),
             self._training("road", "A ResNet-18 by ROAD"),
-            self._autoattack("teacher"),
-            self._autoattack("starship"),
+            self._autoattack("teacher", "full"),
+            self._autoattack("starship", "screened"),
+            Step("export", "The teacher as ONNX, on the CUDA provider if it is there", export, 60, ("teacher",), True),
+            *[Step("photos", "The photos recipe, with a GPU's choices", photos, 150, resumes=True)] * bool(self.photos),
             Step("tests", "The gpu tests that also run on the pretend GPU", self._tests("gpu and not real_gpu"), 150),
             Step("long-tests", "The gpu tests that need a real one", self._tests("real_gpu"), 200),
             self._training("predictions", "`starship` without its statistics"),
@@ -75,10 +89,10 @@ class Plan:
         timed, usual = run == "teacher", run != "predictions"
         return Step(run, purpose, words, seconds, needs, needs_data=True, timed=timed, resumes=True, by_default=usual)
 
-    def _autoattack(self, run: str) -> Step:
+    def _autoattack(self, run: str, suite: str) -> Step:
         images = 2 if self.rehearsal else max(round(25 * self.budget), 1)
-        words = [str(CHECKOUT / "benchmarks/against_autoattack.py"), str(self.out / run), f"--limit={images}"]
-        purpose = f"Our `full` suite and pyautoattack, on `{run}`"
+        words = [str(CHECKOUT / "benchmarks/against_autoattack.py"), str(self.out / run), suite, f"--limit={images}"]
+        purpose = f"Our `{suite}` suite and pyautoattack, on `{run}`"
         return Step(f"autoattack-{run}", purpose, [*words, "--device=auto"], 100 + 5 * self.budget, (run,), True)
 
     def _tests(self, marks: str) -> list[str]:
@@ -87,6 +101,6 @@ class Plan:
         pretend = ["--pretend-gpu", "-k", "planted"] * (self.rehearsal and marks != "real_gpu")
         return ["-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", *files, "-m", marks, *pretend]
 
-    def _distill(self, folder: str, recipe: str, *keys: str) -> list[str]:
-        sets = [word for key in (*keys, *_TINY * self.rehearsal) for word in ("--set", key)]
+    def _distill(self, folder: str, recipe: str, *keys: str, last: Sequence[str] = ()) -> list[str]:
+        sets = [word for key in (*keys, *_TINY * self.rehearsal, *last) for word in ("--set", key)]
         return ["-m", "robustc", "distill", recipe, *sets, "--out", str(self.out / folder), "--resume", "--json"]

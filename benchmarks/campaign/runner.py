@@ -127,7 +127,9 @@ def summary(record: Record) -> str:
         return result.strip().rpartition("\n")[2]
     if "pyautoattack" in result:
         ours, theirs = (result[side]["robust"] for side in ("robustc", "pyautoattack"))
-        return f"robust {ours}% by our full suite and {theirs}% by pyautoattack, of {result['images']} images"
+        return f"robust {ours}% by `{result['attack']}` and {theirs}% by pyautoattack, of {result['images']} images"
+    if "files" in result:
+        return "{runtime}: robust {robust}%, {latency_ms} ms".format(**result["files"][0])
     if "speedup" in result:
         rates = " -> ".join(f"{result[path]['images_per_second']:,.0f}" for path in ("plain", "tuned"))
         return f"{rates} images/s, {result['speedup']} times{', captured' * result['tuned']['captured']}"

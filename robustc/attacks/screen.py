@@ -1,7 +1,7 @@
 """Targeted attacks of growing length, each made only where the one before left hope of success.
 
 Hope is judged by the gain that the gradient still promises within the budget (Wang et al., "On the Convergence and
-Robustness of Adversarial Training", 2019). That soon vanishes on a smooth model, so a rough one gets more effort.
+Robustness of Adversarial Training", 2019). So a model on which attacks converge slowly gets more effort.
 """
 
 import math

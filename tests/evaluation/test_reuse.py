@@ -43,7 +43,7 @@ def evaluated(*attacks, model=MODEL, images=IMAGES, reuse=True, **asked):
 
 
 def test_a_longer_list_of_attacks_goes_on_from_a_shorter_one_to_the_same_result(made):
-    attacks = "fgsm", "screen-t-1x3", "finish-t-5x3"
+    attacks = "fgsm", "apgd-t-1x1", "finish-t-5x3"
     first = evaluated(*attacks[:2])
     made.clear()
     continued = evaluated(*attacks)

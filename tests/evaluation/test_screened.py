@@ -2,14 +2,17 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 
 import robustc
-from helpers import CPU, sample_test
+from helpers import CPU, model_of, sample_test
 from robustc.attacks.catalog import named_attack
 from robustc.attacks.search import Search, Victim
 from robustc.attacks.threat import threat_for
+from robustc.data.listing import Split
+from robustc.evaluation import checks
 from robustc.evaluation.request import read_request
 from robustc.evaluation.suite import run_suite
 from robustc.manifest import ThreatRecord
@@ -36,11 +39,18 @@ def test_by_default_the_same_images_are_fooled_with_under_an_eighth_of_the_gradi
     assert all(result.attack.steps <= 200 for result in screened.results)
 
 
-@pytest.mark.slow
-def test_rough_gradients_get_more_effort(student):
-    rough = student.wrapped(lambda logits: lambda x: logits(x + torch.sin(2000 * x) / 1000))
-    (_, few), (_, many) = (counted(model, 6, attacks=["finish-t-25x3"]) for model in (student, rough))
-    assert many > 3 * few
+def test_square_goes_on_only_where_the_gradients_mislead_and_only_while_it_pays(monkeypatch):
+    monkeypatch.setattr(checks, "_LONGER_SQUARES", ("square-600", "square-1", "square-2"))
+    weights = torch.randn(64, 5, generator=torch.Generator().manual_seed(0))
+    pixels = np.random.default_rng(0).integers(256, size=(200, 8, 8, 1), dtype=np.uint8)
+    sound = model_of(lambda x: (x.flatten(1) - 0.5) @ weights, 5)
+    masked = sound.wrapped(lambda logits: lambda x: logits((255 * x).round() / 255))
+    images = Split(pixels, sound.logits(torch.from_numpy(pixels) / 255).argmax(1).numpy())
+    request = read_request(ThreatRecord(norm="linf", eps=8 / 255))
+    exact, found = (run_suite(model, images, request, reuse=False) for model in (sound, masked))
+    assert [result.attack.name for result in exact.results][-1] == "square-200"
+    assert [result.attack.steps for result in found.results[-2:]] == [600, 1] and found.results[-2].fooled
+    assert 0 < exact.robust.sum() <= found.robust.sum()
 
 
 def linear(norm, classes, count):
