@@ -22,6 +22,7 @@ REFUSALS = {
     "evaluate timm/resnet18": "--data FOLDER",
     "evaluate timm/resnet18 --data gone": "not found",
     "evaluate run --suite ful": "'full'",
+    "evaluate run --attack pgd,fgms": "not an attack",
     "evaluate run --eps 8": "8/255",
     "evaluate run/export/student.onnx --eps 8": "8/255",
     "evaluate run --device tpu": "not a device",

@@ -1,55 +1,20 @@
-"""Evaluation attacks by name.
+"""An evaluation attack of any kind: what it is called in a report, and how it is run."""
 
-A name is KIND, KIND-STEPS or KIND-STEPSxROUNDS. A round is a restart or, for a targeted attack, one target class.
-"""
-
-import re
-from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
 
 from robustc.attacks.apgd import apgd
 from robustc.attacks.ascent import ascend
-from robustc.attacks.fab import RATES, fab
+from robustc.attacks.fab import fab
 from robustc.attacks.goals import log_odds_against, margin, targeted_dlr
+from robustc.attacks.names import KINDS, TRANSFER_ATTACKS, Access, read_name
 from robustc.attacks.patch import USUAL_AREA, patch
 from robustc.attacks.screen import screen
 from robustc.attacks.search import Search
-from robustc.attacks.square import MOVES, square
-from robustc.errors import InputError, near_match
-from robustc.norms import NORMS, norm_of
+from robustc.attacks.square import square
+from robustc.errors import InputError
+from robustc.norms import norm_of
 
-Access = Literal["one-step", "iterative", "black-box"]
 _SCREENS = "screen-t", "finish-t"  # each takes all its targets in one round
-
-
-class Kind(NamedTuple):
-    title: str
-    access: Access
-    steps: int
-    rounds: int = 1
-    targeted: bool = False
-    norms: Collection[str] = NORMS
-
-
-KINDS = {
-    "fgsm": Kind("FGSM", "one-step", 1),
-    "pgd": Kind("PGD on cross-entropy", "iterative", 20),
-    "mim": Kind("MIM", "iterative", 10),
-    "eot": Kind("MIM on gradients taken under noise", "iterative", 40),
-    "cw": Kind("PGD on the CW margin", "iterative", 20),
-    "apgd-ce": Kind("APGD on cross-entropy", "iterative", 100),
-    "apgd-t": Kind("Targeted APGD", "iterative", 100, 9, targeted=True),
-    "screen-t": Kind("A screen by short targeted attacks", "iterative", 10, 9, targeted=True),
-    "finish-t": Kind("Targeted attacks, longer wherever a shorter one came near", "iterative", 100, 9, targeted=True),
-    "fab-t": Kind("Targeted FAB", "iterative", 100, 9, targeted=True, norms=RATES),
-    "square": Kind("Square", "black-box", 5000, norms=MOVES),
-    "patch": Kind("A square patch of any colours", "iterative", 60, 4),
-    "transfer-fgsm": Kind("FGSM made on another model", "black-box", 1),
-    "transfer-pgd": Kind("PGD made on another model", "black-box", 20),
-    "transfer-mim": Kind("MIM made on another model", "black-box", 10),
-}
-TRANSFER_ATTACKS = tuple(name for name in KINDS if name.startswith("transfer-"))
 
 
 @dataclass(frozen=True)
@@ -126,15 +91,5 @@ class Attack:
 
 
 def named_attack(text: str) -> Attack:
-    name = text.strip().lower().replace("_", "-")
-    match = re.fullmatch(r"([a-z-]+?)(?:-?([1-9]\d{0,5})(?:x([1-9]\d{0,3}))?)?", name)
-    kind = match[1] if match else name
-    if match is None or kind not in KINDS:
-        raise InputError(f"'{text}' is not an attack. {near_match(kind, KINDS)} Add steps like pgd-50 or pgd-50x5.")
-    steps, rounds = int(match[2] or KINDS[kind].steps), int(match[3] or KINDS[kind].rounds)
-    if kind.endswith("fgsm") and steps > 1:
-        raise InputError(f"{kind} takes one step. For more, use pgd-{steps}.")
-    if kind.endswith(("fgsm", "mim")) and rounds > 1:
-        raise InputError(f"{kind} has no random start, so restarts would repeat it. Use pgd-{steps}x{rounds}.")
-    suffix = f"-{steps}x{rounds}" if match[3] else f"-{steps}" if match[2] else ""
-    return Attack(kind + suffix, kind, steps, rounds, USUAL_AREA if kind == "patch" else None)
+    name, kind, steps, rounds = read_name(text)
+    return Attack(name, kind, steps, rounds, USUAL_AREA if kind == "patch" else None)

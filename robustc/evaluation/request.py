@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from robustc.attacks.catalog import TRANSFER_ATTACKS, Attack, named_attack
+from robustc.attacks.catalog import Attack, named_attack
+from robustc.attacks.names import TRANSFER_ATTACKS, read_names
 from robustc.attacks.threat import Threat, threat_for
 from robustc.errors import InputError
 from robustc.evaluation.flags import read_suite, read_threat
@@ -55,13 +56,13 @@ def read_request(
     seed: int = 0,
     transfer: bool = False,
 ) -> Request:
-    names = [attacks] if isinstance(attacks, str) else list(attacks)
+    names = read_names(attacks)
     if suite is None and names:
         suite = CUSTOM
     else:
         suite = read_suite(suite)
         names = [*SUITES[suite], *names]
-    chosen = [named_attack(part) for name in names for part in name.split(",")]
+    chosen = [named_attack(name) for name in names]
     if transfer and not any(attack.transfers for attack in chosen):
         chosen += map(named_attack, TRANSFER_ATTACKS)
     if not transfer and any(attack.transfers for attack in chosen):

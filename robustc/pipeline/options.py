@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from robustc.abstention import NO_THRESHOLD, read_goal
+from robustc.attacks.names import read_names
 from robustc.console import eps_text
 from robustc.errors import InputError
 from robustc.evaluation.flags import Thresholds, at_least, read_norm, read_suite, read_threat
@@ -108,6 +109,7 @@ def read_options(arguments: dict[str, Any]) -> Options:
     at_least(1, limit=options.limit, batch_size=options.batch_size)
     at_least(0, seed=options.seed)
     read_suite(options.suite)
+    read_names(options.attacks)
     read_device(options.device)
     options.least.check()
     if options.sure is not None:
