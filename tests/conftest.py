@@ -1,4 +1,5 @@
 import copy
+import gc
 import shutil
 from contextlib import nullcontext
 from pathlib import Path
@@ -10,8 +11,10 @@ from filelock import FileLock
 from hypothesis import settings
 
 import robustc
-from helpers import LEARNING
+from helpers import LEARNING, shorten_attacks
 from pretend_gpu import pretend_gpus
+from robustc.attacks.catalog import Attack
+from robustc.evaluation import cache
 from robustc.pipeline import final_stages
 from robustc.runs import Run
 from robustc_export import export, exporter, timing
@@ -38,6 +41,10 @@ def pytest_collection_modifyitems(config, items):
         for item in items:
             if item.get_closest_marker("gpu"):
                 item.add_marker(pytest.mark.skip(reason="needs a CUDA device"))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection walks all that torch and the runtimes have imported
 
 
 def pytest_terminal_summary(terminalreporter, config):
@@ -92,11 +99,15 @@ def train_once(request, tmp_path_factory, own_cache):
     """A small run on real images for each method, trained when first asked for. Tests must not change it."""
     base = tmp_path_factory.getbasetemp()
     root = (base.parent if hasattr(request.config, "workerinput") else base) / "trained"  # shared between workers
+    shortened = (Attack, "run"), (cache, "_attack_code"), (final_stages, "evaluate_new_run")  # by the test that asks
+    real = [(owner, name, getattr(owner, name)) for owner, name in shortened]
 
     def trained(method):
-        with FileLock(root / f"{method}.lock"):
+        with FileLock(root / f"{method}.lock"), pytest.MonkeyPatch.context() as patch:
             if Run(root / method).finished:
                 return root / method
+            for original in real:
+                patch.setattr(*original)
             overrides = LEARNING | {"method.name": method, "train.lr": 0.02 if method == "road" else 0.08}
             overrides["natural_twin"] = method == "starship"
             if "starship" in method:
@@ -110,6 +121,11 @@ def train_once(request, tmp_path_factory, own_cache):
 def no_report(monkeypatch):
     """Skips the closing evaluation, which takes longer than these runs' training."""
     monkeypatch.setattr(final_stages, "evaluate_new_run", lambda run, *_: run.report_file.write_text("{}"))
+
+
+@pytest.fixture
+def short_attacks(monkeypatch):
+    shorten_attacks(monkeypatch)
 
 
 @pytest.fixture

@@ -6,21 +6,25 @@ import signal
 import subprocess
 import sys
 import uuid
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pytest
 import safetensors.torch
 import torch
 from PIL import Image
 from torch import nn
 from typer.testing import CliRunner
 
+from robustc.attacks.catalog import Attack
 from robustc.cli.main import app
 from robustc.data.batches import Images, gather
 from robustc.data.dataset import Dataset
 from robustc.data.listing import Split
 from robustc.data.load import load_dataset
 from robustc.data.sources.public import read_public
+from robustc.evaluation import cache
 from robustc.models.model import Model
 from robustc.networks.build import build, specify
 from robustc.networks.store import load_teacher
@@ -33,8 +37,9 @@ from robustc.train.step import Learner
 
 CPU = torch.device("cpu")
 LABELS = torch.arange(8) % 5
-# A run of a second or two. fp32, so that results do not depend on whether the CPU has bf16.
+# A run of about a second. fp32, so that results do not depend on whether the CPU has bf16.
 TINY = {
+    "student.arch": "wrn-10-4",  # at the quickstart's width, with half the layers of its student
     "data.limit": 256,
     "data.val_size": 32,
     "train.epochs": 2,
@@ -45,8 +50,26 @@ TINY = {
     "attack.step_size": None,
     "evaluate.limit": 16,
 }
+SMALL_TEACHER = {"teacher.set.student.width": 0.5, "natural_twin": False}  # for the quickstart
 EVERY_OPTION = {"label_smoothing": 0.1, "grad_align": 0.2, "igdm": 1, "awp": 0.005}
 LEARNING = TINY | {"data.limit": 2500, "data.val_size": 100, "train.epochs": 3, "evaluate.limit": 200}
+LEARNING["train.optimizer"] = "muon"
+LEARNING_BY_SGD = LEARNING | {
+    "student.arch": "resnet18",
+    "train.optimizer": "sgd",
+}  # for sweeps, being slower
+
+
+def swept(*values):
+    """A test's parameters that run only with --sweeps."""
+    return pytest.param(*values, marks=pytest.mark.sweep)
+
+
+def shorten_attacks(patch):
+    """For a test that is not about their strength. What they find is cached apart from the real attacks' results."""
+    run = Attack.run
+    patch.setattr(Attack, "run", lambda attack, *rest: run(replace(attack, steps=min(attack.steps, 2)), *rest))
+    patch.setattr(cache, "_attack_code", lambda: ["shortened"])
 
 
 def sets(overrides):

@@ -6,6 +6,9 @@ import signal as signals
 import sys
 from pathlib import Path
 
+import pytest
+
+from helpers import shorten_attacks
 from robustc.cli.main import main
 from robustc.evaluation.worst_case import Evaluation
 from robustc.pipeline import final_stages
@@ -14,7 +17,7 @@ from robustc.train import loop, optim
 # Forked from a process that has already imported torch, so that a start costs little.
 PROCESSES = multiprocessing.get_context("forkserver" if sys.platform == "linux" else "spawn")
 if sys.platform == "linux":
-    PROCESSES.set_forkserver_preload(["torch._dynamo", "robustc.pipeline.run", "robustc.cli.main"])
+    PROCESSES.set_forkserver_preload(["torch._dynamo", "pytest", "robustc.pipeline.run", "robustc.cli.main"])
 
 
 def start(words, cache, signal=0, kinds=(), count=0, log="log"):
@@ -43,6 +46,7 @@ def _live(words, cache, signal, kinds, count, log):
             Path("where").write_text(f"{stage[-1]} {kind}")
             signals.raise_signal(signal)
 
+    shorten_attacks(pytest.MonkeyPatch())
     before(loop.Trainer, "fit", lambda _trainer, _run, role: stage.append(role))
     before(final_stages, "evaluate_new_run", lambda *_: stage.append("Evaluation"))
     before(optim.Optimizer, "update", lambda *_: tick("step"))

@@ -31,7 +31,7 @@ from robustc.speed.portable_conv import convolve
 from robustc.train.execution import Execution
 
 ONE_STEP = TINY | {"train.device": "mps", "train.max_steps": 1, "train.batch_size": 8, "evaluate.suite": "none"}
-ONE_STEP |= {"method.name": "trades", "natural_twin": False, "data.val_size": 8}
+ONE_STEP |= {"student.arch": "resnet18", "method.name": "trades", "natural_twin": False, "data.val_size": 8}
 
 
 @pytest.mark.parametrize("kernel", [1, 3, 5])

@@ -67,6 +67,7 @@ def test_every_command_in_the_manual_parses_and_its_help_names_no_python_type():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("guides", ["photos not-sure export", "own-model"])
+@pytest.mark.usefixtures("short_attacks")
 def test_the_guides_run_from_top_to_bottom(guides, monkeypatch):
     write_scenes(Path("my_photos"), {"train/ants": 10, "train/bees": 10, "test/ants": 2, "test/bees": 2})
     shutil.copy(write_scenes(Path("more_photos"), {".": 4}, seed=50) / "0050.png", "new_photo.jpg")

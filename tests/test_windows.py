@@ -41,6 +41,7 @@ def folder_of_length(length):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("short_attacks")
 def test_the_main_job_runs_in_the_deepest_folder_allowed(monkeypatch):
     counts = {f"{part}/{name}": count for part, count in (("train", 8), ("test", 2)) for name in CLASSES}
     photos, run = write_scenes(Path("my photos"), counts), folder_of_length(LONGEST_RUN)

@@ -108,6 +108,7 @@ def test_every_flag_and_recipe_in_the_manual_exists():
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("short_attacks")
 def test_the_json_keys_are_those_in_the_manual(stored):
     (documented, elsewhere), given = documented_keys(), set(json_keys(stored / "finished"))
     assert {key for key in given if not key.startswith(elsewhere)} == documented
@@ -119,6 +120,7 @@ def stored():
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("short_attacks")
 def test_a_finished_run_and_its_export_still_open(stored):
     run, (x, labels) = stored / "finished", sample_pixels(50)
     clean = json.loads((run / "report.json").read_text())["clean"]

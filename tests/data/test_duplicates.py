@@ -139,6 +139,7 @@ def test_the_data_command_counts_and_shows_what_is_wrong(leaky):
     assert "copy-0001.jpg" in Path(found["page"]).read_text()
 
 
+@pytest.mark.usefixtures("short_attacks")
 def test_copies_are_left_out_of_the_figures_wherever_they_are_scored(leaky, tmp_path):
     report = cli_json("distill", "quickstart_road", *sets(SMALL | {"data.source": leaky}), "--out", "run")
     assert (report["images"], report["duplicates"]) == (10, 3)
@@ -154,6 +155,7 @@ def test_copies_are_left_out_of_the_figures_wherever_they_are_scored(leaky, tmp_
     assert robustc.evaluate("run", data="learned", suite="quick")["verdict"]["level"] == "doubtful"
 
 
+@pytest.mark.usefixtures("short_attacks")
 def test_test_images_that_the_teacher_learned_from_count_as_copies(tmp_path):
     theirs = write_scenes(tmp_path / "theirs", {"train/a": 20, "train/b": 20, "val/a": 2, "test/a": 2, "test/b": 2})
     ours = write_scenes(tmp_path / "ours", {"train/a": 20, "train/b": 20, "test/a": 3, "test/b": 3}, seed=100)

@@ -85,6 +85,7 @@ def test_only_cropping_loses_a_mark_at_the_edge_of_a_wide_photo(fit, marked, bla
     assert ((pixels > 200).sum(), (pixels == 0).sum()) == (marked, black)
 
 
+@pytest.mark.usefixtures("short_attacks")
 def test_the_fit_travels_to_predict_and_to_an_exported_file(tmp_path):
     photos = write_scenes(tmp_path / "photos", {"a": 12, "b": 12})
     keys = TINY | {"data.source": photos, "data.limit": None, "data.image_size": 16, "data.fit": "pad"}

@@ -21,7 +21,6 @@ from helpers import (
     write_images,
     write_sample_npz,
 )
-from robustc.attacks import catalog
 from robustc.attacks.catalog import Attack
 from robustc.data.listing import Split
 from robustc.data.sources.public import read_public
@@ -48,13 +47,6 @@ class Page(HTMLParser):
     def handle_starttag(self, tag, attributes):
         self.tags.append(tag)
         self.links += [value for name, value in attributes if name in ("src", "href")]
-
-
-@pytest.fixture
-def short_attacks(monkeypatch):
-    """The real suites with fewer steps, for tests that are not about strength."""
-    for name, steps in (("apgd-ce", 10), ("apgd-t", 5), ("fab-t", 5), ("square", 30)):
-        monkeypatch.setitem(catalog.KINDS, name, catalog.KINDS[name]._replace(steps=steps))
 
 
 def test_the_default_suite_agrees_with_autoattacks_gradient_attacks(robust_run):
@@ -105,7 +97,7 @@ def test_any_class_count_works_and_the_report_says_what_ran(classes, norm, short
 
 def test_an_interrupted_evaluation_goes_on_to_the_same_result(robust_run, monkeypatch, short_attacks):
     words, calls, run = ["evaluate", robust_run, "--limit", 64, "--batch-size", 16, "--teacher", "skip"], [], Attack.run
-    stop_at = None
+    words, stop_at = [*words, "--suite", "standard"], None
     shutil.rmtree(robust_run / "twin")
 
     def counting(attack, search, round_number=0):
@@ -153,6 +145,7 @@ def test_other_data_is_matched_to_the_model_by_name(robust_run):
     assert "not trained on: Hat" in refused("evaluate", robust_run, "--data", "photos")
 
 
+@pytest.mark.usefixtures("short_attacks")
 def test_a_folder_without_splits_is_never_scored_on_its_training_images():
     write_images(Path("photos"), {"a": 20, "b": 20})
     trained = robustc.distill("quickstart_road", TINY | {"data.source": "photos", "train.max_steps": 1})
@@ -166,6 +159,7 @@ def test_a_folder_without_splits_is_never_scored_on_its_training_images():
     assert "The same split was drawn again" in " ".join(grown["warnings"])
 
 
+@pytest.mark.usefixtures("short_attacks")
 def test_a_run_from_before_splits_stayed_put_keeps_its_split_and_refuses_a_changed_folder(monkeypatch):
     write_images(Path("photos"), {"a": 20, "b": 20})
     with monkeypatch.context() as patch:
@@ -224,6 +218,7 @@ def test_a_missing_teacher_is_left_out(robust_run):
 
 
 @pytest.mark.parametrize("count", [3, 30])
+@pytest.mark.usefixtures("short_attacks")
 def test_class_names_stay_text(count):
     names = ["<b>x</b>", '"><script>', "{{ 7*7 }} $_$ 猫", *map(str, range(count - 3))]
     arrays = dict(np.load(write_sample_npz("d.npz", names[:10])))
@@ -264,6 +259,7 @@ def test_compare_says_when_runs_cannot_be_compared(robust_run, natural_run):
     assert all(f"different {what}" in result.stderr for what in ("images", "budgets", "suites"))
 
 
+@pytest.mark.usefixtures("short_attacks")
 def test_compare_writes_only_into_the_folder_that_it_is_given(robust_run):
     robustc.evaluate(robust_run, suite="quick", limit=10, teacher="skip", out=robust_run)
     result = robustc.compare([robust_run, robustc.load(robust_run)], out="table", plot="both.svg")

@@ -159,6 +159,7 @@ def test_given_strangers_become_less_sure_than_they_were():
     assert areas[0] < 0.5 and areas[1] > 0.9
 
 
+@pytest.mark.usefixtures("short_attacks")
 def test_strangers_that_were_learned_from_are_not_scored_and_a_resume_gives_an_older_run_a_threshold():
     keys = TINY | {"method.name": "pgd_at", "train.epochs": 1, "evaluate.limit": 30}
     assert robustc.distill("quickstart_road", keys, "run")["abstention"]["strangers_answered"] is None

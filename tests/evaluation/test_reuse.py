@@ -80,6 +80,7 @@ def test_any_change_is_measured_anew(made, monkeypatch, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("short_attacks")
 def test_export_takes_the_students_figure_from_its_evaluation(robust_run, made, monkeypatch):
     robustc.evaluate(robust_run, suite="quick", limit=16, teacher="skip")
     assert "apgd-t-20x3" in made

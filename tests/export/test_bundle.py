@@ -101,6 +101,7 @@ def test_predict_py_gives_robustcs_rows_with_only_its_requirements(bundle, photo
     )
 
 
+@pytest.mark.usefixtures("short_attacks")
 def test_a_bundle_holds_only_files_that_passed_with_its_threshold(bundle, monkeypatch):
     run = shutil.copytree(bundle.parents[1], Path("run"))
     (run / "export/bundle/notes.txt").write_text("mine")

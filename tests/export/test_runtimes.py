@@ -45,7 +45,9 @@ def photos():
 
 def by_its_runtime_alone(path, x):
     if path.suffix == ".xml":
-        return import_openvino().compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})(x)[0]
+        # On several threads, OpenVINO's int8 logits for a WideResNet differ a little from one call to the next.
+        settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 1}
+        return import_openvino().compile_model(path, "CPU", settings)(x)[0]
     run = Interpreter(str(path)).get_signature_runner()
     return np.concatenate([run(pixels=image)["logits"] for image in x.transpose(0, 2, 3, 1)[:, None]])
 

@@ -7,7 +7,7 @@ from onnx import numpy_helper
 from torch.nn.functional import cosine_similarity
 
 import robustc
-from helpers import CPU, network, sample_pixels
+from helpers import CPU, network, sample_pixels, swept
 from robustc.attacks.threat import input_gradient, threat_for
 from robustc.data.sources.public import read_public
 from robustc.losses import kl
@@ -42,10 +42,10 @@ def sums_fit_16_bits(graph):
     [
         ("resnet18", {"stem_stride": 4}),
         ("mobilenetv2", {}),
-        pytest.param("wrn-10-2", {"width": 1}, marks=pytest.mark.sweep),
+        swept("wrn-10-2", {"width": 1}),
         ("timm/test_vit", {"input_size": 48}),
-        pytest.param("timm/test_efficientnet", {}, marks=pytest.mark.sweep),
-        pytest.param("timm/test_convnext", {}, marks=pytest.mark.sweep),
+        swept("timm/test_efficientnet", {}),
+        swept("timm/test_convnext", {}),
     ],
 )
 def test_each_precision_and_its_graph_in_pytorch(arch, shape):
@@ -62,6 +62,8 @@ def test_each_precision_and_its_graph_in_pytorch(arch, shape):
     assert error(run(half, x), model(x)) < 0.05 and error(TorchGraph(half, CPU)(x), run(half, x)) < 0.05
     int8 = quantise(graph, torch.cat([x, torch.rand(11, 3, 32, 32)]).numpy())
     assert sums_fit_16_bits(int8)
+    if arch == "resnet18":  # the others are too small for their weights to outweigh their graphs
+        assert half.ByteSize() < 0.55 * graph.ByteSize() and int8.ByteSize() < 0.35 * graph.ByteSize()
     rebuilt = TorchGraph(int8, CPU)
     assert rebuilt.grids and error(rebuilt(x), run(int8, x)) < 0.75 * error(model(x), run(int8, x))
     assert input_gradient(lambda x: rebuilt(x)[:, 0], x).ne(0).float().mean() > 0.9
@@ -98,7 +100,7 @@ def test_tensorrts_int8_file_is_symmetric_with_biases_in_float(student):
     symmetric = quantise(graph, x.numpy(), for_tensorrt=True)
     integers = {tensor.name: tensor for tensor in symmetric.graph.initializer}
     zero_points = [integers[node.input[2]] for node in symmetric.graph.node if node.op_type == "DequantizeLinear"]
-    assert len(zero_points) > 30
+    assert len(zero_points) > 15
     assert all(
         point.data_type == point.INT8 and not any(point.int32_data) and not any(point.raw_data) for point in zero_points
     )

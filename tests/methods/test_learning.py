@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from helpers import LEARNING
+from helpers import LEARNING_BY_SGD
 from robustc.methods.registry import METHODS
 from robustc.pipeline.run import distill
 from robustc.recipe.sweep import sweep_recipes
@@ -35,7 +35,7 @@ def test_robust_methods_hold_under_attack(train_once, method):
 @pytest.mark.sweep
 @pytest.mark.parametrize("method", [name for name in METHODS if name not in (*MAIN, "natural", "at_prm")])
 def test_every_baseline_learns_to_hold_under_attack(train_once, no_report, method):
-    overrides = LEARNING | {"train.lr": 0.05, "train.epochs": 2, "teacher.run": train_once("pgd_at")}
+    overrides = LEARNING_BY_SGD | {"train.lr": 0.05, "train.epochs": 2, "teacher.run": train_once("pgd_at")}
     (plan,) = sweep_recipes("quickstart_road", [method], 1, overrides).values()
     last = open_run(distill(plan, None, resume=False, dry_run=False)["run"]).metrics()[-1]
     assert last["val_clean"] > 50 and last["val_robust"] > 33

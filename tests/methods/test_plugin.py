@@ -27,6 +27,7 @@ def package(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("short_attacks")
 def test_it_trains_and_its_run_outlives_the_package(package):
     run = robustc.distill("quickstart_road", TINY | {"method.name": "ALP", "method.pairing": 0.25})["run"]
     first, last = open_run(run).metrics()

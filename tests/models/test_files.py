@@ -114,6 +114,7 @@ def test_the_command_in_the_report_repeats_it_and_thresholds_set_the_exit_code(m
     assert "takes only 28 px" in refused(*words, "--image-size", 32)
 
 
+@pytest.mark.usefixtures("short_attacks")
 def test_an_onnx_file_teaches_and_stands_beside_its_student(mine):
     model = onnx.load(exported(mine, lambda x: 2 * x - 1, lambda y: y.flip(1).softmax(1)))
     onnx.helper.set_model_props(model, {"labels": json.dumps(mine.classes[::-1])})
@@ -139,6 +140,7 @@ def test_an_onnx_file_teaches_and_stands_beside_its_student(mine):
     assert answers[0]["reference"] == mine.classes[mine.model(2 * mine.x[:1] - 1).argmax()]
 
 
+@pytest.mark.usefixtures("short_attacks")
 def test_a_checkpoint_is_hardened_and_compared_on_the_images_that_the_run_held_out():
     write_scenes(Path("photos"), {"cat": 14, "dog": 14})
     model = timm.create_model("test_resnet", num_classes=2).eval()

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 import robustc
-from helpers import restore_taught_run, sample_pixels
+from helpers import restore_taught_run, sample_pixels, shorten_attacks, swept
 
 pytestmark = pytest.mark.slow
 
@@ -31,7 +31,7 @@ KINDS = {
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_every_safeguard_holds(kind, tmp_path):
+def test_every_safeguard_holds(kind, tmp_path, monkeypatch):
     restore_taught_run()
     model, arrays = KINDS[kind](), dict(np.load("images.npz"))
     new, learned = np.arange(24), np.arange(24, 32)
@@ -47,6 +47,7 @@ def test_every_safeguard_holds(kind, tmp_path):
     assert (fair["baseline"]["clean"], fair["baseline"]["robust"]) == (70.83, 62.5)
     assert tmp_path.name not in Path("out/MODEL_CARD.md").read_text()
 
+    shorten_attacks(monkeypatch)
     one_class = np.flatnonzero(arrays["y_test"][new] == 1)
     for rows, keys, reason, doubted in (
         (new, {"suite": None, "attacks": "square-5"}, "Only the named attacks", ["robust"]),
@@ -56,7 +57,8 @@ def test_every_safeguard_holds(kind, tmp_path):
         (one_class, {}, "one class alone", ["clean", "robust"]),
     ):
         report = measured(rows, **keys)
-        assert report["verdict"]["level"] == "doubtful" and reason in " ".join(report["verdict"]["reasons"])
+        reasons = " ".join(report["verdict"]["reasons"])
+        assert report["verdict"]["level"] == "doubtful" and reason in reasons and "fooled" not in reasons
         assert [problem.split()[1] for problem in report["problems"] if "doubtful" in problem] == doubted
 
 
@@ -90,7 +92,7 @@ def test_even_a_little_randomness_fails_the_gate(measured):
     assert report["suite"] == "quick" and not report["passed"] and "other answers each time" in str(report["warnings"])
 
 
-@pytest.mark.parametrize("roughness", [pytest.param(1.5, marks=pytest.mark.sweep), 4])
+@pytest.mark.parametrize("roughness", [swept(1.5), 4])
 def test_a_ripple_that_only_roughens_the_gradients_gains_nothing(measured, roughness):
     honest, masked = measured(lambda x: x), measured(lambda x: x + torch.sin(roughness * 1e3 * x) / 1e3)
     assert honest["passed"] and "eot" not in [each["name"] for each in honest["attack_details"]]

@@ -138,6 +138,7 @@ def test_a_card_keeps_the_users_words_and_none_of_their_folders(tmp_path, monkey
     assert sum("Made in Leeds" in file.read_text() for file in card.parent.glob("*.md")) == 1
 
 
+@pytest.mark.usefixtures("short_attacks")
 def test_a_file_below_the_minimum_says_that_it_failed(robust_run):
     assert cli("export", robust_run, "--limit", 20, "--min-robust", 100).exit_code == 3
     assert json.loads((robust_run / "export/export.json").read_text())["files"][0]["passed"] is False

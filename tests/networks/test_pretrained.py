@@ -12,7 +12,7 @@ from timm.data import ImageNetInfo
 from torch.nn import functional as F
 
 import robustc
-from helpers import as_teacher, network, sample_pixels
+from helpers import TINY, as_teacher, network, sample_pixels
 from robustc import InputError
 from robustc.files import cache_folder
 from robustc.networks.hub import weights_file
@@ -209,7 +209,7 @@ def test_a_runs_weights_alone_bring_their_preprocessing_and_classes(robust_run, 
     student, x = robustc.load(robust_run), sample_pixels(4)[0]
     student.sureness = None
     alone = (robust_run / "student.safetensors").rename(tmp_path / "copy.safetensors")
-    ours = as_teacher("resnet18", alone, ["Bag", "Coat"], size=28, channels=1, width=0.125)
+    ours = as_teacher(TINY["student.arch"], alone, ["Bag", "Coat"], size=28, channels=1, width=0.125)
     torch.testing.assert_close(ours(x), student(x)[:, [8, 4]])
 
 

@@ -9,6 +9,7 @@ import torch
 
 import robustc
 from helpers import (
+    SMALL_TEACHER,
     TINY,
     assert_same_run,
     cli,
@@ -27,7 +28,7 @@ from robustc.train import loop
 from robustc.train.validation import overfitting_warning
 
 pytestmark = pytest.mark.slow
-WITH_TEACHER = TINY | {"teacher.set.train.max_steps": 3, "natural_twin": False}
+WITH_TEACHER = TINY | SMALL_TEACHER | {"teacher.set.train.max_steps": 3}
 
 
 def test_the_run_folder_and_the_loaded_student(train_once):
@@ -51,6 +52,7 @@ def test_the_run_folder_and_the_loaded_student(train_once):
     assert 100 * (model(x).argmax(1) == labels).float().mean().item() == pytest.approx(report["clean"], abs=0.01)
 
 
+@pytest.mark.usefixtures("short_attacks")
 def test_runs_are_numbered_and_a_finished_one_is_never_overwritten():
     words = ["distill", "quickstart_road", *sets(TINY | {"train.max_steps": 2})]
     first, second = cli_json(*words), cli_json(*words)
@@ -175,6 +177,7 @@ def test_a_diverged_run_fails_and_keeps_its_last_good_checkpoint(monkeypatch):
     assert all(tensor.isfinite().all() for tensor in kept.values())
 
 
+@pytest.mark.usefixtures("short_attacks")
 def test_the_best_epoch_is_kept_and_a_collapse_is_reported(monkeypatch):
     figures, weights = iter([30.0, 50.0, 2.0]), []
 

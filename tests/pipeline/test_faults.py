@@ -19,13 +19,13 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import mortal
 import robustc
-from helpers import TINY, assert_same_run, cli, refused, sets, stop_after, write_sample_npz
+from helpers import SMALL_TEACHER, TINY, assert_same_run, cli, refused, sets, stop_after, swept, write_sample_npz
 from robustc.runs import Run
 from robustc.train import loop
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("short_attacks")]
 SMALL = TINY | {"data.limit": 32, "data.val_size": 16, "train.batch_size": 8, "evaluate.limit": 4}
-TAUGHT = SMALL | {"natural_twin": False, "teacher.set.train": "{epochs: 2, batch_size: 8}"}
+TAUGHT = SMALL | SMALL_TEACHER | {"teacher.set.train": "{epochs: 2, batch_size: 8}"}
 
 
 def last_step(run):
@@ -34,7 +34,7 @@ def last_step(run):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs SIGKILL, and forks that start at once")
-@pytest.mark.parametrize(("recipe", "keys"), [("quickstart", TAUGHT), ("quickstart_road", SMALL)])
+@pytest.mark.parametrize(("recipe", "keys"), [("quickstart", TAUGHT), swept("quickstart_road", SMALL)])
 def test_twenty_kills_change_nothing(recipe, keys, tmp_path):
     words = ["distill", recipe, *sets(keys | {"train.epochs": 12}), "--json", "--resume", "--out"]
     draw = random.Random(0)

@@ -73,7 +73,7 @@ def test_micro_batches_add_up_to_the_whole_batchs_update():
 def warnings_with_teacher(**teacher):
     overrides = ONE_STEP | {"data.val_size": 100} | {f"teacher.{key}": value for key, value in teacher.items()}
     result = cli("distill", "quickstart", "--json", *sets(overrides))
-    assert "Teacher: resnet18, clean" in result.stderr
+    assert "Teacher: wrn-10-4, clean" in result.stderr
     return " ".join(open_run(None).manifest().warnings)
 
 
@@ -87,7 +87,7 @@ def test_the_teacher_is_measured_and_a_useless_or_fragile_one_is_explained(train
     tensors = robustc.load(train_once("pgd_at")).backbone.state_dict()
     torch.save(tensors | {name: tensors[name].roll(1, 0) for name in ("fc.weight", "fc.bias")}, "shuffled.pt")
     shape = {"width": 0.125, "stem_stride": 2, "mean": [0.29], "std": [0.35]}
-    shuffled = warnings_with_teacher(arch="resnet18", weights="shuffled.pt", **shape)
+    shuffled = warnings_with_teacher(arch="wrn-10-4", weights="shuffled.pt", **shape)
     assert "no better than chance" in shuffled and "order of its classes" in shuffled
 
 

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 import robustc
-from helpers import TINY, cli, cli_json, refused, sets, stop_after
+from helpers import SMALL_TEACHER, TINY, cli, cli_json, refused, sets, stop_after
 from robustc.recipe.budgets import read_budgets
 from robustc.recipe.schema import Threat
 from robustc.report.frontier import recommend
@@ -14,8 +14,10 @@ from robustc.runs import open_run
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("short_attacks")
 def test_each_student_goes_on_from_the_last_with_one_teacher_and_is_an_ordinary_run(monkeypatch):
-    keys = TINY | {"train.epochs": 5, "attack.step_size": 0.05, "evaluate.limit": 8, "teacher.set.train.max_steps": 2}
+    keys = TINY | SMALL_TEACHER | {"train.epochs": 5, "train.batch_size": 8, "data.limit": 64}
+    keys |= {"attack.step_size": 0.05, "evaluate.limit": 8, "teacher.set.train.max_steps": 2}
     words = ["frontier", "quickstart", *sets(keys), "--budgets", "0.04, 0,1/255"]
     with monkeypatch.context() as patch:
         stop_after(patch, 10)

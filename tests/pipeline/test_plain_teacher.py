@@ -39,7 +39,7 @@ def photos(train_once):
     source = read_public("sample").train
     np.savez("more.npz", image=source.images[3000:][source.labels[3000:] < 3][:400])
     keys = SMALL_STUDENT | {"data.source": write_sample_npz("few.npz", list("xyz"), train=120), "data.limit": 12}
-    keys |= {"data.image_size": 28, "teacher.arch": "resnet18", "teacher.width": 0.125, "teacher.views": 0}
+    keys |= {"data.image_size": 28, "teacher.arch": TINY["student.arch"], "teacher.width": 0.125, "teacher.views": 0}
     keys |= {"teacher.weights": train_once("natural"), "train.epochs": 1, "train.epoch_steps": 2}
     return keys | {"student.stem_stride": 2, "train.batch_size": 16, "evaluate.suite": "none"}
 
@@ -200,7 +200,7 @@ def test_such_a_run_resumes_bit_for_bit_with_an_empty_cache(photos, monkeypatch,
 @pytest.mark.slow
 def test_a_teacher_that_knows_no_more_than_its_student_is_named(train_once):
     common = TINY | {"natural_twin": False, "data.val_size": 100, "evaluate.suite": "none", "train.max_steps": 1}
-    common |= {"student.weights": train_once("natural"), "train.lr": 1e-6, "teacher.arch": "resnet18"}
+    common |= {"student.weights": train_once("natural"), "train.lr": 1e-6, "teacher.arch": TINY["student.arch"]}
     common |= {"teacher.width": 0.125, "teacher.weights": train_once("pgd_at")}
     (warning,) = robustc.distill("quickstart", common)["warnings"]
     assert "knows no more than its student" in warning and "teacher.adapt=finetune" in warning

@@ -6,14 +6,14 @@ from pathlib import Path
 import pytest
 
 import robustc
-from helpers import TINY, assert_same_run, cli, cli_json, history, refused, sets, stop_after
+from helpers import SMALL_TEACHER, TINY, assert_same_run, cli, cli_json, history, refused, sets, stop_after
 from robustc.pipeline.plan import stages, student_stage
 from robustc.recipe.load import load_recipe
 from robustc.runs import Run, open_run
 
 pytestmark = pytest.mark.slow
 BRIEF = TINY | {"data.limit": 32, "data.val_size": 16, "train.batch_size": 8, "evaluate.suite": "none"}
-TAUGHT = BRIEF | {"natural_twin": False, "teacher.set.train.max_steps": 1}
+TAUGHT = BRIEF | SMALL_TEACHER | {"teacher.set.train.max_steps": 1}
 
 
 @pytest.fixture(autouse=True)
@@ -72,6 +72,7 @@ def test_a_finished_run_is_extended_into_a_new_folder():
     assert {path: path.read_bytes() for path in Path("short").rglob("*.*")} == before
 
 
+@pytest.mark.usefixtures("short_attacks")
 def test_a_repeated_sweep_measures_again_when_the_suite_or_limit_changes():
     words = ["sweep", "quickstart_road", *sets(BRIEF | {"train.max_steps": 1}), "--out", "s", "--set"]
     run = Run(Path("s/road/seed-0"))

@@ -5,10 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from helpers import TINY, cli, cli_json, refused, sample_test, sets, write_sample_npz
+from helpers import SMALL_TEACHER, TINY, cli, cli_json, refused, sample_test, sets, write_sample_npz
 from robustc.recipe.sweep import sweep_recipes
 from robustc.runs import Run
 
+pytestmark = pytest.mark.usefixtures("short_attacks")
 BRIEF = sets(TINY | {"train.max_steps": 4, "evaluate.limit": 4})
 
 
@@ -81,6 +82,6 @@ def test_settings_are_chosen_on_held_out_images_and_the_same_runs_then_meet_the_
 
 @pytest.mark.slow
 def test_finished_runs_of_another_teacher_are_not_passed_off_as_the_new_ones():
-    words = ["sweep", "quickstart", *BRIEF, "--set", "teacher.set.train.max_steps=1"]
+    words = ["sweep", "quickstart", *BRIEF, *sets(SMALL_TEACHER | {"teacher.set.train.max_steps": 1})]
     assert cli_json(*words) == cli_json(*words)
     assert "another teacher" in refused(*words, "--set", "teacher.set.seed=1")

@@ -12,7 +12,8 @@ import pytest
 import safetensors.torch
 import torch
 
-from helpers import EVERY_OPTION, LEARNING, TINY, sets
+import robustc
+from helpers import EVERY_OPTION, LEARNING_BY_SGD, TINY, sets
 from robustc.runs import Run
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="torchrun is for Linux machines")]
@@ -30,8 +31,7 @@ from robustc.train import loop
 rank, fit, written = os.environ["RANK"], loop.Trainer.fit, []
 Path(f"pid-{rank}").write_text(str(os.getpid()))
 sys.addaudithook(lambda event, args: written.append(str(args[1])) if event == "os.rename" else None)
-if os.environ.get("NO_REPORT"):
-    final_stages.evaluate_new_run = lambda run, *_: run.report_file.write_text("{}")
+final_stages.evaluate_new_run = lambda run, *_: run.report_file.write_text("{}")
 
 def watched(trainer, run, label):
     fit(trainer, run, label)
@@ -46,7 +46,7 @@ finally:
 """
 
 
-def torchrun(*words, script=("witness.py",), report=False):
+def torchrun(*words, script=("witness.py",)):
     Path("witness.py").write_text(WITNESS)
     command = [
         sys.executable,
@@ -56,7 +56,7 @@ def torchrun(*words, script=("witness.py",), report=False):
         "--standalone",
         "--local-addr=127.0.0.1",
     ]
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "NO_REPORT": "" if report else "1"}
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     return subprocess.Popen(
         [*command, *script, "distill", *map(str, words), "--json"], env=environment, text=True, **pipes
@@ -76,11 +76,18 @@ def assert_ranks_agree_and_one_wrote():
     return first
 
 
-def test_two_ranks_learn_road_as_well_as_one_and_resume_after_one_is_killed(train_once):
-    words = ["quickstart_road", *sets(LEARNING | {"train.lr": 0.02})]
-    whole, _ = finished(torchrun(*words, "--out", "whole", script=("-m", "robustc"), report=True))
-    alone = Run(train_once("road")).report()
-    assert whole["clean"] > alone["clean"] - 6 and whole["robust"] > alone["robust"] - 6
+@pytest.mark.sweep
+def test_two_ranks_learn_road_as_well_as_one():
+    keys = LEARNING_BY_SGD | {"train.lr": 0.02}
+    team, _ = finished(torchrun("quickstart_road", *sets(keys), script=("-m", "robustc")))
+    alone = robustc.distill("quickstart_road", keys)
+    assert team["clean"] > alone["clean"] - 6 and team["robust"] > alone["robust"] - 6
+
+
+def test_two_ranks_learn_from_every_image_and_resume_after_one_is_killed():
+    words = ["quickstart_road", *sets(TINY | {"train.epochs": 3})]
+    whole, _ = finished(torchrun(*words, "--out", "whole", script=("-m", "robustc")))
+    assert whole["robust"] <= whole["clean"] and whole["images"] == 16
 
     process = torchrun(*words, "--out", "team")
     while not Path("team/checkpoint/last.safetensors").exists():
@@ -101,7 +108,7 @@ def test_two_ranks_build_their_teacher_and_twin_and_accumulate():
     overrides = TINY | {"teacher.set.train.max_steps": 2, "teacher.set.seed": 77, "train.max_steps": 3}
     overrides |= {"method.name": "ada_starship", "train.micro_batch_size": 8, "teacher.set.method.name": "trades"}
     overrides |= {f"train.{key}": value for key, value in EVERY_OPTION.items() if key != "label_smoothing"}
-    overrides["train.average"] = "swa"
+    overrides |= {"train.average": "swa", "teacher.set.student.width": 0.5}
     _, messages = finished(torchrun("quickstart", *sets(overrides), "--out", "team"))
     assert messages.count("Student epoch 1/1") == 1 and "2 x CPU" in messages
     assert_ranks_agree_and_one_wrote()
