@@ -1,6 +1,7 @@
 """report.html: one page that needs no other file and no network."""
 
 import base64
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +43,7 @@ def render_page(report: Report, run: Run | None) -> str:
     )
 
 
+@cache
 def template(name: str, **options: Any) -> jinja2.Template:
     loader, html = jinja2.PackageLoader("robustc.report", "."), name.endswith(".html")
     environment = jinja2.Environment(loader=loader, autoescape=html, trim_blocks=True, lstrip_blocks=True, **options)
