@@ -71,7 +71,8 @@ def quickstart():
 
 def test(*words):
     with_tensorrt = (platform.system(), platform.machine()) == ("Linux", "x86_64")
-    setup("dev,trt-rtx" if with_tensorrt else "dev").pytest("--numprocesses", 2, "--dist", "loadfile", *words)
+    workers = "--numprocesses", 2, "--dist", "loadgroup", "--no-loadscope-reorder"  # tests/conftest.py sets the order
+    setup("dev,trt-rtx" if with_tensorrt else "dev").pytest(*workers, *words)
 
 
 def oldest(*words):

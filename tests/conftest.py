@@ -1,6 +1,8 @@
 import copy
+import functools
 import gc
 import shutil
+from collections import defaultdict
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -14,6 +16,7 @@ import robustc
 from helpers import LEARNING, shorten_attacks
 from pretend_gpu import pretend_gpus
 from robustc.attacks.catalog import Attack
+from robustc.data.sources import public
 from robustc.evaluation import cache
 from robustc.pipeline import final_stages
 from robustc.runs import Run
@@ -28,6 +31,24 @@ def pytest_addoption(parser):
     parser.addoption("--sweeps", action="store_true", help="also run the exhaustive sweeps, as before a release")
 
 
+def share_out(items):
+    """A worker takes a whole file, or all of the demo's. The quick files come last, so the workers end together."""
+    groups = defaultdict(list)
+    for item in items:
+        group = "demo" if item.path.parent.name == "demo" else item.nodeid.partition("::")[0]
+        item.add_marker(pytest.mark.xdist_group(group))
+        groups[group].append(item)
+
+    def place(group):
+        waits = any("train_once" in item.fixturenames for item in groups[group])
+        quick = not waits and not any(item.get_closest_marker("slow") for item in groups[group])
+        # While the demo's worker trains the shared runs, the other takes files that need not wait for them.
+        return quick, group != "demo", waits
+
+    items[:] = [item for group in sorted(groups, key=place) for item in groups[group]]
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     def wanted(item):
         marks = {mark.name for mark in item.iter_markers()}
@@ -37,6 +58,8 @@ def pytest_collection_modifyitems(config, items):
 
     config.hook.pytest_deselected(items=[item for item in items if not wanted(item)])
     items[:] = filter(wanted, items)
+    if hasattr(config, "workerinput"):
+        share_out(items)
     if not config.option.pretend_gpu and not torch.cuda.is_available():
         for item in items:
             if item.get_closest_marker("gpu"):
@@ -86,6 +109,14 @@ def quick_exports():
             patch.setattr(module, "to_onnx", once)
         for name in ("_SECONDS_PER_TURN", "_SETTLE_SECONDS"):
             patch.setattr(timing, name, 0.002)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def sample_unpacked_once():
+    unpacked = functools.cache(public.read_archive)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(public, "read_archive", lambda path: copy.deepcopy(unpacked(path)))
         yield
 
 

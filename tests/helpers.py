@@ -17,6 +17,7 @@ from PIL import Image
 from torch import nn
 from typer.testing import CliRunner
 
+import robustc
 from robustc.attacks.catalog import Attack
 from robustc.cli.main import app
 from robustc.data.batches import Images, gather
@@ -104,6 +105,13 @@ def modules_imported_by(*words):
     assert done.returncode == 0, done.stderr[-2000:]
     lines = [line for line in done.stderr.splitlines() if line.startswith("import time:")]
     return {line.split("|")[-1].strip().split(".")[0] for line in lines}, done.stdout
+
+
+def export_quickly(run, **keys):
+    """For a test that needs the files, and not their figures."""
+    with pytest.MonkeyPatch.context() as patch:
+        shorten_attacks(patch)
+        return robustc.export(run, limit=4, max_drop=100, **keys)
 
 
 def history(run):

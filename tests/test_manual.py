@@ -25,9 +25,7 @@ SMALL_TEACHER = {"teacher.arch": "timm/resnet18.a1_in1k", "teacher.input_size": 
 SHORTENED = {
     "distill photos": [*SHORT, *sets(SMALL_TEACHER | {"student.arch": "wrn-10-1", "student.weights": None})],
     "distill harden": SHORT,
-    "evaluate mine.pt": ["--suite", "quick", "--limit", 2, "--image-size", 32],
     "evaluate": ["--suite", "quick", "--limit", 2],
-    "compare": ["--image-size", 32],
     "export": ["--limit", 2, "--max-drop", 100],
 }
 
@@ -75,7 +73,8 @@ def test_the_guides_run_from_top_to_bottom(guides, monkeypatch):
     torch.save(torchvision.models.resnet18(num_classes=2).state_dict(), "mine.pt")
     monkeypatch.setattr("robustc_app.server.serve", lambda run, others, stated, *_: Demo(run, others, "cpu", stated))
     for words in (words for guide in guides.split() for words in commands(ROOT / f"docs/{guide}.md")):
-        result = cli(*words, *SHORTENED.get(" ".join(words[:2]), SHORTENED.get(words[0], [])))
+        small = ["--image-size", 32] * ("mine.pt" in words)
+        result = cli(*words, *small, *SHORTENED.get(" ".join(words[:2]), SHORTENED.get(words[0], [])))
         assert result.exit_code in ((0, 3) if "--min-robust" in words else (0,)), (words, result.stderr)
 
 

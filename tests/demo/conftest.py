@@ -10,7 +10,7 @@ from functools import partial
 
 import pytest
 
-import robustc
+from helpers import export_quickly
 from robustc_app.service import Demo
 
 
@@ -46,7 +46,7 @@ def serving():
 @pytest.fixture(scope="session")
 def demo_run(train_once, tmp_path_factory):
     run = shutil.copytree(train_once("starship"), tmp_path_factory.mktemp("demo") / "run")
-    robustc.export(run, target=["onnx", "litert"], limit=4, max_drop=100)
+    export_quickly(run, target=["onnx", "litert"])
     return run
 
 

@@ -16,7 +16,7 @@ from playwright.sync_api import expect
 
 import robustc
 from browser import DESKTOP, PHONE, chromium
-from helpers import scene
+from helpers import scene, swept
 from robustc_app import views
 from robustc_app.settings import read_settings
 
@@ -352,7 +352,8 @@ def test_tab_leaves_the_true_class_as_it_was_and_resets_follow_the_norm_and_atta
     assert "Square, 500 queries, L2 budget 178/255" in visit.settled()
 
 
-def test_after_any_burst_of_clicks_and_keys_the_page_equals_a_fresh_attack(visit, demo):
+@pytest.mark.parametrize("bursts", [2, swept(6)])
+def test_after_any_burst_of_clicks_and_keys_the_page_equals_a_fresh_attack(visit, demo, bursts):
     page, draw = visit.page, random.Random(0)
     visit.delay(120)
 
@@ -373,7 +374,7 @@ def test_after_any_burst_of_clicks_and_keys_the_page_equals_a_fresh_attack(visit
         lambda: page.get_by_label("True class").press("ArrowDown"),
         lambda: page.get_by_label("Seed").press("ArrowUp"),
     ]
-    for _ in range(6):
+    for _ in range(bursts):
         burst = [*draw.choices(moves, k=7), lambda: visit.choose(draw.choice(["Side by side", "Saliency"]))]
         for move in (*burst, moves[0]):
             move()

@@ -121,6 +121,7 @@ def test_an_interrupted_evaluation_goes_on_to_the_same_result(robust_run, monkey
 
 def test_transfer_from_the_teacher_or_another_run_is_weaker_than_a_direct_attack(robust_run, natural_run):
     common = {"limit": 100, "teacher": "skip"}
+    shutil.rmtree(robust_run / "twin")
     direct = robustc.evaluate(robust_run, attacks=["pgd"], **common)
     near = robustc.evaluate(robust_run, attacks=["transfer-pgd"], transfer_from="teacher", **common)
     far = robustc.evaluate(robust_run, attacks=["transfer-pgd"], transfer_from=natural_run, **common)
@@ -128,6 +129,7 @@ def test_transfer_from_the_teacher_or_another_run_is_weaker_than_a_direct_attack
     assert len(list((robust_run / "reports").glob("*.json"))) == 4  # the run's own, and none lost to a later one
 
 
+@pytest.mark.usefixtures("short_attacks")
 def test_other_data_is_matched_to_the_model_by_name(robust_run):
     images, common = sample_test(100), {"attacks": ["fgsm"], "teacher": "skip", "out": "elsewhere"}
     before = (robust_run / "report.json").read_bytes()
@@ -171,6 +173,7 @@ def test_a_run_from_before_splits_stayed_put_keeps_its_split_and_refuses_a_chang
     assert "were used in training" in refused("evaluate")
 
 
+@pytest.mark.usefixtures("short_attacks")
 def test_training_images_among_the_test_images_are_noticed(robust_run):
     train = read_public("sample").train
     np.savez("leak.npz", x_test=train.images[:40], y_test=train.labels[:40])
@@ -210,6 +213,7 @@ def test_the_page_stands_alone_and_puts_the_verdict_first(robust_run):
     assert curve == sorted(curve, reverse=True) and curve[0] == report["clean"] > curve[-1]
 
 
+@pytest.mark.usefixtures("short_attacks")
 def test_a_missing_teacher_is_left_out(robust_run):
     manifest = json.loads((robust_run / "manifest.json").read_text())
     manifest["teacher"]["weights"] = "gone.safetensors"

@@ -18,7 +18,7 @@ from playwright.sync_api import expect
 
 import robustc
 from browser import chromium
-from helpers import TINY, cli, cli_json, refused, scene
+from helpers import TINY, cli, export_quickly, refused, scene
 from robustc.data.images import fitted
 from robustc.files import cache_folder
 from robustc.preprocessing import Preprocessing
@@ -67,8 +67,7 @@ def bundle(tmp_path_factory, photos):
     run = open_run(robustc.distill("quickstart_road", TINY | keys, root / "run")["run"])
     middle = float(np.median([row["sureness"] for row in robustc.predict(run.path, photos)]))
     run.update_manifest(abstention=run.manifest().abstention.model_copy(update={"threshold": middle}))
-    words = "--bundle", "--target", "litert", "--precision", "fp32,int8", "--limit", 2, "--max-drop", 100
-    return Path(cli_json("export", run.path, *words)["bundle"])
+    return Path(export_quickly(run.path, bundle=True, target="litert", precision=["fp32", "int8"])["bundle"])
 
 
 @pytest.fixture(scope="module")

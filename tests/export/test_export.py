@@ -14,7 +14,16 @@ from onnx import numpy_helper
 from PIL import Image, ImageOps
 
 import robustc
-from helpers import cli, cli_json, modules_imported_by, refused, sample_pixels, sample_test, write_sample_npz
+from helpers import (
+    cli,
+    cli_json,
+    export_quickly,
+    modules_imported_by,
+    refused,
+    sample_pixels,
+    sample_test,
+    write_sample_npz,
+)
 from robustc.networks.onnx_operators import OPERATORS
 from robustc_export import exporter, recovery
 from robustc_export.targets.onnx import CUDA, OnnxRuntime
@@ -112,7 +121,7 @@ def test_the_metadata_alone_reproduces_robustcs_labels_on_photos(exported):
 
 
 def test_a_naturally_trained_int8_file_scores_near_zero(natural_run):
-    robustc.export(natural_run, precision="int8", limit=20, max_drop=100)
+    export_quickly(natural_run, precision="int8")
     shutil.copy(natural_run / "export/student.int8.onnx", "alone.onnx")
     report = cli_json("evaluate", "alone.onnx", "--suite", "quick", "--limit", 100, "--eps", 0.2)
     assert report["clean"] > 60 and report["attacks"]["pgd-20"] <= 1
@@ -137,6 +146,7 @@ def test_a_file_with_no_gradients_says_that_it_met_only_black_box_attacks(export
     assert "no gradients" in refused("evaluate", "alone.onnx", "--attack", "pgd")
 
 
+@pytest.mark.usefixtures("short_attacks")
 def test_a_ruined_quantisation_trips_the_gate_and_does_not_replace_the_good_file(exported_copy, monkeypatch):
     quantise, good = recovery.quantise, contents(exported_copy / "export")
     monkeypatch.setattr(recovery, "quantise", lambda model, pixels, *rest: quantise(model, pixels * 0.05 + 0.3, *rest))
@@ -189,7 +199,6 @@ def test_an_interrupted_export_keeps_the_files_that_had_passed(robust_run, monke
     assert "stopped early" in table["warnings"][-1] and not list(robust_run.glob(".export*"))
 
 
-@pytest.mark.usefixtures("short_attacks")
 def test_full_range_weights_are_used_only_when_asked_for(exported, robust_run):
     def largest(run):
         weights = onnx.load(run / "export/student.int8.onnx").graph.initializer
@@ -199,7 +208,7 @@ def test_full_range_weights_are_used_only_when_asked_for(exported, robust_run):
             if len(each.dims) == 4 and each.data_type == each.INT8
         )
 
-    robustc.export(robust_run, precision="int8", full_range=True, limit=4, max_drop=100)
+    export_quickly(robust_run, precision="int8", full_range=True)
     assert (largest(exported[0]), largest(robust_run)) == (64, 127)
 
 

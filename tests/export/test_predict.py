@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 
 import robustc
-from helpers import cli, cli_json, modules_imported_by, refused, sample_pixels, sample_test
+from helpers import cli, cli_json, export_quickly, modules_imported_by, refused, sample_pixels, sample_test
 from robustc.runs import open_run
 
 pytestmark = pytest.mark.slow
@@ -24,7 +24,7 @@ def made(train_once, tmp_path_factory):
     """A run, its file for `answered=51`, and photos."""
     root = tmp_path_factory.mktemp("predict")
     run = shutil.copytree(train_once("starship"), root / "run")
-    robustc.export(run, sure="answered=51", limit=4, max_drop=100)
+    export_quickly(run, sure="answered=51")
     (root / "photos").mkdir()
     for number, image in enumerate(sample_test(COUNT).images):
         Image.fromarray(image[..., 0]).save(root / f"photos/{number:02}.png")

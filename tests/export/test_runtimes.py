@@ -15,7 +15,17 @@ from ai_edge_litert.interpreter import Interpreter
 from PIL import Image
 
 import robustc
-from helpers import CPU, cli, cli_json, modules_imported_by, network, refused, sample_pixels, sample_test
+from helpers import (
+    CPU,
+    cli,
+    cli_json,
+    export_quickly,
+    modules_imported_by,
+    network,
+    refused,
+    sample_pixels,
+    sample_test,
+)
 from robustc.networks.onnx_graph import TorchGraph
 from robustc_export import exporter, recovery
 from robustc_export.int8 import quantise
@@ -115,13 +125,14 @@ signal.raise_signal(signal.SIGINT)
 
 
 def test_a_naturally_trained_file_scores_near_zero_away_from_its_run(natural_run):
-    robustc.export(natural_run, target=["openvino", "litert"], precision="int8", limit=4, max_drop=100)
+    export_quickly(natural_run, target=["openvino", "litert"], precision="int8")
     shutil.copytree(natural_run / "export", "far/away")
     for name in ("student.int8.xml", "student.int8.tflite"):
         report = robustc.evaluate(f"far/away/{name}", attacks="pgd-20", limit=60, eps=0.2)
         assert report["clean"] > 60 and report["robust"] < 2 and report["gradients"] == "its graph in PyTorch"
 
 
+@pytest.mark.usefixtures("short_attacks")
 def test_a_bad_calibration_fails_the_gate_and_the_good_files_stay_even_without_their_table(exported, monkeypatch):
     run, calibrate = Path(shutil.copytree(exported[0].parent, "run")), exporter.calibration_pixels
     (run / "export/export.json").write_text('{"files": [')

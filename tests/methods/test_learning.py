@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from helpers import LEARNING_BY_SGD
+from helpers import LEARNING_BY_SGD, swept
 from robustc.methods.registry import METHODS
 from robustc.pipeline.run import distill
 from robustc.recipe.sweep import sweep_recipes
@@ -24,7 +24,7 @@ def test_natural_training_is_accurate_and_not_robust(train_once):
     assert natural["robust"] < 15
 
 
-@pytest.mark.parametrize("method", MAIN)
+@pytest.mark.parametrize("method", ["pgd_at", swept("trades"), "road", "starship", swept("ada_starship")])
 def test_robust_methods_hold_under_attack(train_once, method):
     robust = report(train_once(method))
     assert robust["clean"] > 55

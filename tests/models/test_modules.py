@@ -31,6 +31,7 @@ class Then(nn.Module):
         return self.after(self.model(self.before(x)))
 
 
+@pytest.mark.usefixtures("short_attacks")
 def test_every_way_to_give_the_images_gives_the_models_own_accuracy(mine):
     x, labels, levels = mine.x, mine.labels, (mine.x * 255).round().byte()
     pictures = [(Image.fromarray(image[0].numpy()), int(label)) for image, label in zip(levels, labels, strict=True)]
@@ -160,6 +161,7 @@ def test_a_wrong_type_is_named():
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("short_attacks")
 def test_a_runs_student_says_what_it_is_and_arrays_serve_for_it_too(natural_run, mine):
     student = robustc.load(natural_run)
     assert (student.classes, student.image_size, student.threat) == (mine.classes, 28, {"norm": "linf", "eps": 0.1})

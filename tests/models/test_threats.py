@@ -132,6 +132,7 @@ def test_the_report_says_where_the_student_is_no_better_and_keeps_its_headline(r
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("short_attacks")
 def test_a_student_is_no_better_than_itself_under_any_threat(robust_run):
     # Which of two trained models wins depends on the CPU. A tie does not.
     keys = {"attacks": "patch-2x1", "corruptions": True, "limit": 8, "teacher": "skip"}

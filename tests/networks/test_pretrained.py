@@ -153,6 +153,7 @@ def hub():
 
 
 @pytest.mark.slow
+@pytest.mark.sweep
 def test_the_real_vit_b_gives_transformers_logits(hub):
     import transformers
 

@@ -78,6 +78,7 @@ def test_mirroring_and_light_are_left_alone_where_they_are_the_class(classes, fl
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("short_attacks")
 def test_a_student_tells_day_from_night_only_because_auto_left_the_light_alone():
     write({"day": lambda x: x, "night": lambda x: x / 3}, count=60)
     Path("mine.yaml").write_text(yaml.safe_dump(RECIPE))

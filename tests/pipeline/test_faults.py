@@ -34,11 +34,14 @@ def last_step(run):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs SIGKILL, and forks that start at once")
-@pytest.mark.parametrize(("recipe", "keys"), [("quickstart", TAUGHT), swept("quickstart_road", SMALL)])
-def test_twenty_kills_change_nothing(recipe, keys, tmp_path):
-    words = ["distill", recipe, *sets(keys | {"train.epochs": 12}), "--json", "--resume", "--out"]
+@pytest.mark.parametrize(
+    ("recipe", "keys", "kills"),
+    [("quickstart", TAUGHT, 7), swept("quickstart", TAUGHT, 17), swept("quickstart_road", SMALL, 17)],
+)
+def test_kills_at_any_moment_change_nothing(recipe, keys, kills, tmp_path):
+    words = ["distill", recipe, *sets(keys | {"train.epochs": 2 * kills // 3 + 1}), "--json", "--resume", "--out"]
     draw = random.Random(0)
-    moments = [(("step", "save"), draw.randint(1, 14)) for _ in range(17)]
+    moments = [(("step", "save"), draw.randint(1, 14)) for _ in range(kills)]
     moments += [(("attack",), 1), (("attack",), 2), (("save",), draw.randint(5, 7))]
     seen = set()
     for kinds, count in moments:
