@@ -19,9 +19,10 @@ import zoo
 from robustc.attacks.search import Logits
 from robustc.data.batches import gather
 from robustc.data.listing import Split
-from robustc.evaluation.request import Request
+from robustc.evaluation.request import Request, read_request
 from robustc.evaluation.suite import measuring, run_suite, strongest_possible
 from robustc.hardware import describe, pick_device
+from robustc.manifest import ThreatRecord
 from robustc.models.images import load_images
 from robustc.models.model import Model
 from robustc.open_model import open_model
@@ -43,7 +44,7 @@ def opened(name: str, folder: Path, limit: int, device: torch.device) -> tuple[M
     given = zoo.member(name, folder, device)
     options = read_options(given)
     model, images = load_images(open_model(given["model"], options.stated, str(device)), options.data, limit)
-    return model, images.scored, options.request(model)
+    return model, images.scored, read_request(model.threat or ThreatRecord(norm="linf", eps=0), eps=options.eps)
 
 
 def theirs(model: Model, images: Split, request: Request, file: Path) -> dict:
