@@ -1,7 +1,7 @@
-"""Models of many kinds, on which to try a suite. Those that are not in the folder are trained there, best on a GPU.
+"""Small models of many kinds, on which to try a suite. Those that are not in the folder are trained there.
 
-The folder must hold cifar10.npz; caltech/, with Caltech-101's classes as folders; runs of the `photos` recipe called
-fruit/ and insects/; and resnet_2b.onnx and resnet_4b.onnx, from VNN-COMP 2021's cifar10_resnet benchmark.
+The folder must hold caltech/, with Caltech-101's classes as folders; cifar10.npz; and resnet_2b.onnx and
+resnet_4b.onnx, from VNN-COMP 2021's cifar10_resnet benchmark. Any run in it can be named too.
 """
 
 from pathlib import Path
@@ -13,23 +13,27 @@ from filelock import FileLock
 import robustc
 from robustc.runs import Run
 
-_NARROW = "student.width=0.25", "student.stem_stride=2", "train.epochs=6", "train.batch_size=256"
-_ADAMW = "train.optimizer=adamw", "train.lr=2e-3", "train.weight_decay=0.05"
-_TRAINED = {  # changes to the cifar10_gpu recipe
-    "narrow": _NARROW,
-    "wide": ("train.epochs=6", "train.batch_size=256"),
-    "l2": (*_NARROW, "threat.norm=l2", "threat.eps=0.5", "attack.name=pgd", "attack.steps=2"),
-    "ordinary": (*_NARROW, "method.name=natural", "threat.eps=0.5/255"),
-    "vit": ("student.arch=timm/test_vit", "student.patch_size=4", "train.epochs=8", "train.batch_size=256", *_ADAMW),
-    "101-classes": (*_NARROW, "train.epochs=50", "data.source={}/caltech", "data.image_size=48", "threat.eps=4/255"),
+_NARROW = (
+    *("method.name=pgd_at", "attack.steps=1", "data.limit=2500", "data.val_size=100", "student.width=0.125"),
+    *("train.epochs=3", "train.batch_size=32", "train.lr=0.08", "natural_twin=false", "evaluate.suite=none"),
+)
+_ADAMW = "train.optimizer=adamw", "train.lr=2e-3"
+_CALTECH = "data.source={}/caltech", "data.image_size=32", "data.limit=null", "threat.eps=4/255"
+_TRAINED = {  # changes to the narrow one, which learns Fashion-MNIST at 0.1
+    "narrow": (),
+    "wide": ("student.arch=wrn-10-2", "student.width=1"),
+    "vit": ("student={{arch: timm/test_vit, width: 1, stem_stride: null, patch_size: 7}}", *_ADAMW),
+    "l2": ("threat.norm=l2", "threat.eps=1", "attack.steps=2"),
+    "ordinary": ("method.name=natural", "threat.eps=0.02"),
+    "101-classes": (*_CALTECH, "train.epochs=6", "train.optimizer=muon"),
 }
 _VNN = {"mean": (0.4914, 0.4822, 0.4465), "std": (0.2471, 0.2435, 0.2616), "eps": "2/255"}
 _MASKS = {
     "ripple": lambda x: x + torch.sin(2000 * x) / 1000,  # the gradient is mostly noise
-    "rounded": lambda x: (x * 63).round() / 63,  # the gradient is zero
+    "rounded": lambda x: (x * 255).round() / 255,  # the gradient is zero
 }
-FOR_TUNING = "narrow", "l2", "ordinary", "resnet_2b", "fruit", "ripple"
-HELD_OUT = "wide", "vit", "101-classes", "int8", "resnet_4b", "insects", "rounded"
+FOR_TUNING = "narrow", "resnet_2b"
+HELD_OUT = "resnet_4b", "l2", "ordinary", "101-classes", "vit", "wide", "int8", "ripple", "rounded"
 
 
 class Masked(torch.nn.Module):
@@ -43,11 +47,14 @@ class Masked(torch.nn.Module):
 
 def member(name: str, folder: Path, device: torch.device) -> dict[str, Any]:
     """As arguments of `robustc.evaluate`."""
-    cifar = {"data": folder / "cifar10.npz"}
     if name.startswith("resnet_"):
-        return {"model": folder / f"{name}.onnx", **cifar, **_VNN}
+        return {"model": folder / f"{name}.onnx", "data": folder / "cifar10.npz", **_VNN}
     if name in _MASKS:
-        return {"model": Masked(robustc.load(_trained("narrow", folder)), name).to(device), **cifar, "eps": "8/255"}
+        return {
+            "model": Masked(robustc.load(_trained("narrow", folder)), name).to(device),
+            "data": "sample",
+            "eps": 0.1,
+        }
     if name == "int8":
         file = _trained("narrow", folder) / "export/student.int8.onnx"
         if not file.exists():
@@ -57,8 +64,8 @@ def member(name: str, folder: Path, device: torch.device) -> dict[str, Any]:
 
 
 def _trained(name: str, folder: Path) -> Path:
-    keys = [f"data.source={folder}/cifar10.npz", "evaluate.suite=none", *(it.format(folder) for it in _TRAINED[name])]
+    keys = [*_NARROW, *(each.format(folder) for each in _TRAINED[name])]
     with FileLock(folder / f"{name}.lock"):  # several members may be measured at once
         if not Run(folder / name).finished:
-            robustc.distill("cifar10_gpu", keys, folder / name, resume=True)
+            robustc.distill("quickstart_road", keys, folder / name, resume=True)
     return folder / name

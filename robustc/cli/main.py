@@ -16,6 +16,7 @@ import robustc
 from robustc import windows
 from robustc.cli import bench, recipes
 from robustc.console import logger, say
+from robustc.crowding import give_way_when_crowded
 from robustc.errors import Interrupted, RobustcError
 from robustc.train.interrupts import stop_like_ctrl_c
 
@@ -115,6 +116,7 @@ def main() -> None:
     os.environ.setdefault("PYTORCH_ENABLE_MPS_FALLBACK", "1")  # what Apple's GPU lacks then runs on the CPU
     logger.propagate = False  # a library may put a handler of its own on the root
     stop_like_ctrl_c()
+    give_way_when_crowded()
     # Windows would write to a file or a pipe in a code page that lacks most scripts.
     encoding = "utf-8" if windows.HERE and "PYTHONIOENCODING" not in os.environ else None
     for stream in (sys.stdout, sys.stderr):

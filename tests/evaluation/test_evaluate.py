@@ -51,7 +51,11 @@ class Page(HTMLParser):
 
 def test_the_default_suite_agrees_with_autoattacks_gradient_attacks(robust_run):
     report = cli_json("evaluate", robust_run, "--limit", 50)
-    assert (report["suite"], list(report["attacks"])[:2], report["images"]) == ("standard", ["apgd-ce", "apgd-t"], 50)
+    assert (report["suite"], list(report["attacks"])[:2], report["images"]) == (
+        "screened",
+        ["apgd-ce-10", "finish-t"],
+        50,
+    )
     assert report["robust"] == min(report["attacks"].values()) < report["clean"]
     assert report["robust_interval"][0] < report["robust"] < report["robust_interval"][1]
     assert json.loads((robust_run / "report.json").read_text()) == {k: v for k, v in report.items() if k != "page"}
