@@ -1,7 +1,8 @@
 """Targeted attacks of growing length, each made only where the one before left hope of success.
 
-Hope is judged by the gain that the gradient still promises within the budget (Wang et al., "On the Convergence and
-Robustness of Adversarial Training", 2019). So a model on which attacks converge slowly gets more effort.
+Hope rests on the gain that the gradient still promises within the budget (Wang et al., "On the Convergence and
+Robustness of Adversarial Training", 2019), and on how much one start's result differs from another's. So a model gets
+more effort if attacks on it converge slowly, or get stuck.
 """
 
 import math
@@ -9,13 +10,14 @@ from types import SimpleNamespace
 
 import torch
 from torch import Tensor
+from torch.nn.functional import interpolate
 
 from robustc.attacks.goals import logit_of
 from robustc.attacks.search import Search
 
-_SHORT_STEPS = (2, 8, 25)
-_TIMES_PROMISED, _LUCK = 3, 1.5  # luck, over the number of steps, is a share of the gain so far
-_MOMENTUM = 0.5
+_SHORT_STEPS = (2, 8, 8, 25, 25, 25, 25)
+_TIMES_PROMISED, _TIMES_SPREAD, _LUCK = 3, 2, 1.5  # luck, over the number of steps, is a share of the gain so far
+_SPREAD_KEPT, _MOMENTUM = 0.7, 0.5
 
 
 def screen(search: Search, steps: int, targets: int) -> None:
@@ -26,14 +28,16 @@ def screen(search: Search, steps: int, targets: int) -> None:
     aims, rows = torch.cartesian_prod(aims, torch.arange(len(labels), device=labels.device)).T
     aimed_at = ranks.clamp_max(targets).scatter(1, labels[:, None], -1)[rows] == aims[:, None]
     clean = _lead(logits[rows], labels[rows], aimed_at)
-    best, hopeful = clean.clone(), torch.ones_like(rows, dtype=torch.bool)
-    for stage, length in enumerate([*(each for each in _SHORT_STEPS if 3 * each <= steps), steps, steps]):
+    best, spread, hopeful = clean.clone(), torch.zeros_like(clean), torch.ones_like(rows, dtype=torch.bool)
+    for stage, length in enumerate([*(each for each in _SHORT_STEPS if 3 * each <= steps), steps]):
         waiting = hopeful.nonzero()[:, 0]
         while len(waiting := waiting[~search.fooled[rows[waiting]]]):
             tries, waiting = waiting[: len(labels)], waiting[len(labels) :]
-            reached, promised = _climb(search, rows[tries], aimed_at[tries], length, random_start=stage > 0)
+            reached, promised = _climb(search, rows[tries], aimed_at[tries], length, stage)
+            if stage:
+                spread[tries] = (reached - best[tries]).abs().fmax(_SPREAD_KEPT * spread[tries])
             best[tries] = best[tries].fmax(reached)
-            hope = best[tries] + _TIMES_PROMISED * promised + _LUCK / length * (best - clean)[tries]
+            hope = (best + _TIMES_SPREAD * spread + _LUCK / length * (best - clean))[tries] + _TIMES_PROMISED * promised
             hopeful[tries] = ~(hope < 0)  # NaN is no reason to stop
 
 
@@ -41,12 +45,19 @@ def _lead(logits: Tensor, labels: Tensor, aimed_at: Tensor) -> Tensor:
     return logits.masked_fill(~aimed_at, -torch.inf).logsumexp(1) - logit_of(logits, labels)
 
 
-def _climb(whole: Search, rows: Tensor, aimed_at: Tensor, steps: int, random_start: bool) -> tuple[Tensor, Tensor]:
+def _blotched(search: Search, across: int) -> Tensor:
+    """A network averages fine noise away, so starts made of it all lead to much the same place. Blotches do not."""
+    x, threat = search.x, search.threat
+    blotches = interpolate(x.new_empty(*x.shape[:2], across, across).normal_(), x.shape[2:], mode="bilinear")
+    return threat.project(x.add(threat.direction(blotches), alpha=threat.eps), x)
+
+
+def _climb(whole: Search, rows: Tensor, aimed_at: Tensor, steps: int, stage: int) -> tuple[Tensor, Tensor]:
     """The best lead of each try, and what more the gradient promised at the end."""
     count, threat = len(rows), whole.threat
     place = torch.arange(min(whole.usual_size(count), len(whole.x)), device=rows.device)
     search, reached, promised = whole.part(rows[place % count]), *whole.x.new_full((2, len(place)), -torch.inf)
-    start = (search.x + threat.edge_noise(search.x)).clamp_(0, 1) if random_start else search.x
+    start = _blotched(search, across=2 ** (1 + stage % 3)) if stage else search.x
     s = SimpleNamespace(point=start, velocity=torch.zeros_like(start), aimed_at=aimed_at[place % count], place=place)
     for step in range(steps + 1):
         tried = s.point
