@@ -1,6 +1,6 @@
 """The names of the tests that a model is put to, for code that must know them without loading torch."""
 
-SUITES = {  # the weakest first
+SUITES = {  # the shortest first
     "quick": ("pgd-20", "apgd-t-20x3"),
     "screened": ("apgd-ce-10", "finish-t"),
     "standard": ("apgd-ce", "apgd-t"),

@@ -34,7 +34,7 @@ def test_packages_are_installed_once_until_the_project_changes(commands, monkeyp
     tasks.setup()
     Path("pyproject.toml").write_text("second")
     tasks.setup()
-    assert [words[2] for words in commands] == ["venv", "pip", "robustc", "robustc", "robustc", "pip"]
+    assert [words[2] for words in commands] == ["venv", "pip", "robustc", "robustc", "pip"]
     assert {Path(words[0]) for words in commands[1:]} == {tasks.ROOT / ".venv" / python}
 
 

@@ -77,7 +77,7 @@ def evaluate(
     if other:
         report.baseline = measure_baseline(*other, report, request)
     if teacher:
-        report.teacher = measure_teacher(teacher, evaluation, request, same=request.teacher == "same")
+        report.teacher = measure_teacher(teacher, evaluation, request)
         teacher = None if request.teacher != "same" and is_slow(teacher) else teacher
     add_weaknesses(report)
     report.pictures = pictures(evaluation, teacher, request)

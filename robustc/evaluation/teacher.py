@@ -38,9 +38,9 @@ def is_ordinary(attacked: Evaluation) -> bool:
     return bool(attacked.robust.sum() < _LEAST_KEPT * attacked.correct.sum())
 
 
-def measure_teacher(teacher: Model, student: Evaluation, request: Request, same: bool) -> TeacherFigures:
-    """On the first of the student's images, which hold the classes in proportion. With `same`, on all of them."""
-    size = teacher.size
+def measure_teacher(teacher: Model, student: Evaluation, request: Request) -> TeacherFigures:
+    """On the first of the student's images, which hold the classes in proportion. With `--teacher same`, on all of them."""
+    size, same = teacher.size, request.teacher == "same"
     assert size is not None
     passes, brief = _affordable_passes(teacher), not same and is_slow(teacher)
     clean_count = attacked_count = len(student.images)

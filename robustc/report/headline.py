@@ -7,7 +7,7 @@ from robustc.errors import InputError
 from robustc.manifest import ModelCard
 from robustc.report.records import Report
 from robustc.runs import Run
-from robustc.suites import SUITES
+from robustc.suites import DEFAULT_SUITE, SUITES
 
 _FEWEST_IMAGES = 50  # for a stronger suite to replace a weaker one that had more
 
@@ -56,6 +56,8 @@ def _why_weaker(new: Report, old: Report) -> str | None:
         return f"the report there had stronger attacks ({', '.join(old.requested_attacks)})"
     if new.images_given < (min(old.images_given, _FEWEST_IMAGES) if gain else old.images_given):
         return f"the report there had more images ({old.images:,})"
+    if gain and old.suite == DEFAULT_SUITE and old.data.fingerprint == new.data.fingerprint and old.robust < new.robust:
+        return f"the report there fooled more of the same images, and left {old.robust:g}%"
     return None
 
 

@@ -39,6 +39,8 @@ def run():
         (report(), report(extra=["square"]), "stronger attacks"),
         (report(images=499), report(), "more images"),
         (report("full", 8), report(), "more images"),
+        (report("full", robust=52), report("screened", robust=48), "fooled more"),
+        (report("full", robust=48), report("screened", robust=48), None),
         (report(), report(), None),
         (report("full", 100), report(), None),
         (report(data=report().data.model_copy(update={"source": "moved"})), report(), None),
