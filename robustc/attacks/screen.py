@@ -15,9 +15,10 @@ from torch.nn.functional import interpolate
 from robustc.attacks.goals import logit_of
 from robustc.attacks.search import Search
 
-_SHORT_STEPS = (2, 8, 8, 25, 25, 25, 25)
+_SHORT_STEPS = (2, 8, 8, *[25] * 8)
+_BLOTCHES_ACROSS = (1, 4, 2, 8)  # by turns
 _TIMES_PROMISED, _TIMES_SPREAD, _LUCK = 3, 2, 1.5  # luck, over the number of steps, is a share of the gain so far
-_SPREAD_KEPT, _MOMENTUM = 0.7, 0.5
+_MOMENTUM = 0.5
 
 
 def screen(search: Search, steps: int, targets: int) -> None:
@@ -28,17 +29,22 @@ def screen(search: Search, steps: int, targets: int) -> None:
     aims, rows = torch.cartesian_prod(aims, torch.arange(len(labels), device=labels.device)).T
     aimed_at = ranks.clamp_max(targets).scatter(1, labels[:, None], -1)[rows] == aims[:, None]
     clean = _lead(logits[rows], labels[rows], aimed_at)
-    best, spread, hopeful = clean.clone(), torch.zeros_like(clean), torch.ones_like(rows, dtype=torch.bool)
+    best, promised, spread = clean.clone(), *clean.new_zeros(2, len(rows))
+    hopeful = torch.ones_like(rows, dtype=torch.bool)
     for stage, length in enumerate([*(each for each in _SHORT_STEPS if 3 * each <= steps), steps]):
         waiting = hopeful.nonzero()[:, 0]
         while len(waiting := waiting[~search.fooled[rows[waiting]]]):
             tries, waiting = waiting[: len(labels)], waiting[len(labels) :]
-            reached, promised = _climb(search, rows[tries], aimed_at[tries], length, stage)
-            if stage:
-                spread[tries] = (reached - best[tries]).abs().fmax(_SPREAD_KEPT * spread[tries])
+            reached, promised[tries] = _climb(search, rows[tries], aimed_at[tries], length, stage)
+            if stage:  # as a share of the gain
+                gain = best[tries].fmax(reached) - clean[tries]
+                spread[tries] = ((reached - best[tries]).abs() / gain).clamp_max(1).nan_to_num(0)
             best[tries] = best[tries].fmax(reached)
-            hope = (best + _TIMES_SPREAD * spread + _LUCK / length * (best - clean))[tries] + _TIMES_PROMISED * promised
-            hopeful[tries] = ~(hope < 0)  # NaN is no reason to stop
+        if not (hopeful := hopeful & ~search.fooled[rows]).any():
+            return
+        # Two starts may agree by chance, so each try is allowed the spread that the others show.
+        luck = _LUCK / length + _TIMES_SPREAD * spread.clamp_min(spread[hopeful].float().quantile(0.75))
+        hopeful &= ~(best + _TIMES_PROMISED * promised + luck * (best - clean) < 0)  # NaN is no reason to stop
 
 
 def _lead(logits: Tensor, labels: Tensor, aimed_at: Tensor) -> Tensor:
@@ -57,7 +63,7 @@ def _climb(whole: Search, rows: Tensor, aimed_at: Tensor, steps: int, stage: int
     count, threat = len(rows), whole.threat
     place = torch.arange(min(whole.usual_size(count), len(whole.x)), device=rows.device)
     search, reached, promised = whole.part(rows[place % count]), *whole.x.new_full((2, len(place)), -torch.inf)
-    start = _blotched(search, across=2 ** (1 + stage % 3)) if stage else search.x
+    start = _blotched(search, _BLOTCHES_ACROSS[stage % len(_BLOTCHES_ACROSS)]) if stage else search.x
     s = SimpleNamespace(point=start, velocity=torch.zeros_like(start), aimed_at=aimed_at[place % count], place=place)
     for step in range(steps + 1):
         tried = s.point

@@ -80,7 +80,7 @@ def test_a_teacher_as_slow_as_a_vit_b_costs_under_200_passes_whether_or_not_it_i
     size = Size(arch="vit", width=1, parameters=1, macs=VIT_B_MACS)
     teacher = replace(model_of(counted, 2, batch_size=8), size=size)
     student = evaluated(flat_images([distance] * 60 + [-5] * 10 + [distance] * 230))
-    row = measure_teacher(teacher, student, REQUEST, same=False)
+    row = measure_teacher(teacher, student, REQUEST)
     assert sum(passes) < (130 if ordinary else 200)
     assert (row.images, row.attacked_images, list(row.attacks)) == (79, 8, ["pgd-5"])
     assert row.clean == row.student_clean == round(100 * 69 / 79, 2)
