@@ -63,7 +63,7 @@ def setup(extras="cpu,demo"):
 
 def quickstart():
     environment = setup()
-    for words in (["distill", "quickstart"], ["export", "--limit", "300"]):
+    for words in (["distill", "quickstart"], ["export", "--limit", "500"]):
         environment.run("robustc", *words)
     program = environment.python.with_name("robustc").relative_to(ROOT)
     print(f"Done. To see it attacked in your browser, run: {program} demo")
