@@ -39,7 +39,7 @@ def is_ordinary(attacked: Evaluation) -> bool:
 
 
 def measure_teacher(teacher: Model, student: Evaluation, request: Request) -> TeacherFigures:
-    """On the first of the student's images, which hold the classes in proportion. With `--teacher same`, on all of them."""
+    """On the first of the student's images, which hold the classes in proportion. If asked, on all of them."""
     size, same = teacher.size, request.teacher == "same"
     assert size is not None
     passes, brief = _affordable_passes(teacher), not same and is_slow(teacher)
