@@ -129,7 +129,7 @@ def test_an_onnx_file_teaches_and_stands_beside_its_student(mine):
         ("run", run["clean"]),
         ("mine.onnx", mine.clean),
     ]
-    assert {(row["eps"], row["suite"], row["images"]) for row in table["runs"]} == {(0.1, "quick", 60)}
+    assert {(row["eps"], row["suite"], row["images"]) for row in table["runs"]} == {(0.1, "screened", 60)}
     assert "mine.onnx" in cli("compare", "mine.onnx.report", "run").stdout
 
     demo = Demo("run", ["mine.onnx"])
