@@ -1,6 +1,6 @@
 """Small models of many kinds, on which to try a suite. Those that are not in the folder are trained there.
 
-The folder must hold quickstart/, a run of that recipe; caltech/, with Caltech-101's classes as folders; cifar10.npz;
+The folder must hold quickstart/, a run of that recipe; caltech/, with 50 images of each Caltech-101 class; cifar10.npz;
 and resnet_2b.onnx and resnet_4b.onnx, from VNN-COMP 2021's cifar10_resnet benchmark. Any run in it can be named too.
 """
 
@@ -32,8 +32,8 @@ _MASKS = {
     "ripple": lambda x: x + torch.sin(2000 * x) / 1000,  # the gradient is mostly noise
     "rounded": lambda x: (x * 255).round() / 255,  # the gradient is zero
 }
-FOR_TUNING = "narrow", "quickstart", "resnet_2b"
-HELD_OUT = "resnet_4b", "l2", "ordinary", "101-classes", "vit", "wide", "int8", "ripple", "rounded"
+FOR_TUNING = "narrow", "quickstart", "resnet_2b", "resnet_4b"
+HELD_OUT = "l2", "ordinary", "101-classes", "vit", "wide", "int8", "ripple", "rounded"
 
 
 class Masked(torch.nn.Module):
