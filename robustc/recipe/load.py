@@ -24,10 +24,9 @@ from robustc.recipe.method_options import ArdOptions, StarshipOptions
 from robustc.recipe.overrides import PATH_KEYS, Change, Overrides, apply_overrides, read_overrides
 from robustc.recipe.problems import explain
 from robustc.recipe.schema import NO_SOURCE_YET, ONNX, TEACHERS_CLASSES, Data, Recipe, Shape
-from robustc.recipe.text import parse_yaml
+from robustc.recipe.text import check_size, parse_yaml
 from robustc.recipe.values import parse_number
 
-MAX_BYTES = 100_000
 MAX_CHAIN = 8  # of teachers, and of recipes that extend one another
 _FINE_TUNING = "teachers/finetune"
 _INHERITED_TRAIN_KEYS = ("device", "tuned", "precision", "capture", "compile")
@@ -135,8 +134,7 @@ def load_data_keys(source: str, overrides: Overrides | None) -> Data:
 
 
 def read_keys(path: Path) -> dict[str, Any]:
-    if path.stat().st_size > MAX_BYTES:
-        raise InputError(f"{path} is over {MAX_BYTES // 1000} kB, which is too large for a recipe.")
+    check_size(path.stat().st_size, str(path))  # before it is read
     keys = parse_yaml(read_text(path), str(path))
     if not isinstance(keys, dict):
         raise InputError(f"{path} holds no 'key: value' lines. Start from: robustc recipes copy quickstart")

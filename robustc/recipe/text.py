@@ -10,13 +10,20 @@ import yaml
 
 from robustc.errors import InputError
 
+MAX_BYTES = 100_000
 MAX_VALUES = 5_000
 MAX_DEPTH = 20
 _STANDARD_TAG = "tag:yaml.org,2002:"
 _PLAIN_TAGS = {"map", "seq", "str", "int", "float", "bool", "null", "timestamp", "merge", "value"}
 
 
+def check_size(size: int, origin: str) -> None:
+    if size > MAX_BYTES:
+        raise InputError(f"{origin} is over {MAX_BYTES // 1000} kB, which is too large for a recipe.")
+
+
 def parse_yaml(text: str, origin: str) -> Any:
+    check_size(len(text), origin)
     try:
         root = yaml.compose(text, yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:

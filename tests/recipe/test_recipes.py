@@ -287,3 +287,8 @@ def test_text_that_the_terminal_cannot_show_is_escaped():
     words = [sys.executable, "-m", "robustc", "recipes", "show", "quickstart", "--set", "description=été"]
     done = subprocess.run(words, env=os.environ | {"PYTHONIOENCODING": "ascii"}, capture_output=True, text=True)
     assert done.stdout.startswith(r"description: \xe9t\xe9")
+
+
+def test_an_override_has_the_size_limit_of_a_file():
+    with pytest.raises(InputError, match=r"--set seed is over 100 kB"):
+        load_recipe("quickstart", ["seed=" + "x" * 100_001])
