@@ -63,8 +63,6 @@ class Attack:
     def run(self, search: Search, round_number: int = 0) -> None:
         steps, transfer = self.steps, self.transfers
         pgd_step = min(max(2.5 / steps, 0.25), 1.25)  # the papers' 2/255 at 8/255, and longer for few steps
-        if KINDS[self.kind].targeted and self.kind not in _SCREENS:
-            search.aim_at(round_number)
         match self.kind.removeprefix("transfer-"):
             case "fgsm":
                 ascend(search, log_odds_against, 1, 1.0, transfer=transfer)
@@ -81,8 +79,10 @@ class Attack:
             case "screen-t" | "finish-t":
                 screen(search, steps, self.rounds)
             case "apgd-t":
+                search.aim_at(round_number)
                 apgd(search, lambda logits, labels: targeted_dlr(logits, labels, search.targets), steps)
             case "fab-t":
+                search.aim_at(round_number)
                 fab(search, steps)
             case "square":
                 square(search, steps)
