@@ -168,7 +168,7 @@ def evaluate(
     channels: str | None = None,
     output: str | None = None,
 ) -> dict[str, Any]:
-    """Measure a model, and write its report and model card. The default is the standard suite.
+    """Measure a model, and write its report and model card. The default is the `screened` suite.
 
     `model` is a run, an exported file, `timm/NAME`, `hf:OWNER/NAME`, a checkpoint, a torch module, or anyone's
     ONNX, LiteRT or OpenVINO file.

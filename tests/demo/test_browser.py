@@ -26,6 +26,12 @@ COPY_AN_IMAGE = """async () => {
     canvas.getContext("2d").fillRect(0, 0, 32, 32);
     await navigator.clipboard.write([new ClipboardItem({"image/png": await canvas.convertToBlob()})]);
 }"""
+# A camera's first frames are blank.
+CAMERA_SHOWS_A_PICTURE = """() => {
+    const video = document.querySelector("dialog[open] video"), canvas = new OffscreenCanvas(32, 32).getContext("2d");
+    if (video) canvas.drawImage(video, 0, 0, 32, 32);
+    return new Set(canvas.getImageData(8, 8, 16, 16).data.filter((_, place) => place % 4 === 1)).size > 1;
+}"""
 
 
 class Visit:
@@ -145,7 +151,7 @@ def test_a_photo_of_ones_own_shows_stays_and_is_neither_right_nor_wrong(visit):
             paste()
         assert "one plain colour" in visit.settled()
     page.get_by_role("button", name="Camera").click()
-    page.evaluate("new Promise((shown) => document.querySelector('video').requestVideoFrameCallback(shown))")
+    page.wait_for_function(CAMERA_SHOWS_A_PICTURE)
     with visit.adding_a_photo():
         page.keyboard.press("Enter")
     assert "one plain colour" not in visit.settled()
