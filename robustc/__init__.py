@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from robustc.arguments import checked as _checked
 from robustc.errors import InputError, RobustcError
+from robustc.suites import DEFAULT_SUITE as _DEFAULT_SUITE
 
 if TYPE_CHECKING:
     from numpy import ndarray
@@ -201,7 +202,7 @@ def export(
     max_drop: float = 1.0,
     limit: int | None = 1000,
     data: _Path | None = None,
-    suite: str = "screened",
+    suite: str = _DEFAULT_SUITE,
     device: str = "auto",
     min_clean: float | None = None,
     min_robust: float | None = None,

@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn.functional import conv2d
 
 from robustc.console import warn
+from robustc.devices import read_device
 from robustc.errors import InputError, RobustcError, first_line
 
 
@@ -22,19 +23,16 @@ def pick_device(name: str = "auto") -> torch.device:
 
     `auto` never takes Apple's GPU. Only some of its work can be checked, and a wrong attack would overstate robustness.
     """
-    if name == "cpu":
+    kind, index = read_device(name)
+    if kind == "cpu":
         return torch.device("cpu")
-    if name == "auto":
+    if kind == "auto":
         return _best_device()
-    if name in ("mps", "mps:0"):
+    if kind == "mps":
         if problem := mps_problem():
             raise InputError(f"Device 'mps' was asked for, but {problem}. Use auto or cpu.")
         return torch.device("mps", 0)
-    kind, _, number = name.partition(":")
-    if kind != "cuda" or (number and not number.isdecimal()):
-        raise InputError(f"'{name}' is not a device. Use auto, cpu, mps, cuda or cuda:N.")
-    index, found = int(number or 0), torch.cuda.device_count()
-    if index >= found:
+    if index >= (found := torch.cuda.device_count()):
         raise InputError(f"Device '{name}' was asked for, but PyTorch can use {found} CUDA devices. Use auto or cpu.")
     if problem := gpu_problem(index):
         raise InputError(f"{problem} Or use the device cpu.")

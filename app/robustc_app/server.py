@@ -11,11 +11,11 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from robustc.console import say, warn
+from robustc.devices import read_device
 from robustc.errors import InputError
 from robustc.kinds import card_of
 from robustc.models.stated import Stated
 from robustc.runs import open_run
-from robustc_export.runtime import read_device
 
 LOCAL = "127.0.0.1"
 _USUAL_PORTS = range(7860, 7880)

@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from robustc.abstention import with_goal
+from robustc.devices import read_device
 from robustc.errors import InputError
 from robustc.evaluation.flags import Thresholds, at_least, read_suite
 from robustc.files import check_writable
@@ -11,7 +12,6 @@ from robustc.onnx_runtime import import_onnxruntime
 from robustc.recipe.locate import Location, find_test_source
 from robustc.recipe.values import choice
 from robustc.runs import open_run
-from robustc_export.runtime import read_device
 from robustc_export.targets import TARGETS
 from robustc_export.targets.base import PRECISIONS
 
@@ -45,7 +45,7 @@ class Order:
             raise InputError(f"--max-drop is in points of accuracy, from 0 to 100, not {self.max_drop}.")
         if self.full_range and "int8" not in self.precisions:
             raise InputError("--full-range is about INT8 weights. Add --precision int8, or leave it out.")
-        if read_device(self.device)[0] == "cpu":  # mps too, since a file and its graph both run there
+        if read_device(self.device)[0] == "mps":  # only PyTorch uses Apple's GPU, and a file runs beside its graph
             self.device = "cpu"
         self.run = open_run(self.path)
         self.manifest = self.run.manifest()

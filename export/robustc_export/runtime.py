@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from robustc.devices import read_device
 from robustc.errors import InputError
 from robustc_export.description import Description
 
@@ -19,16 +20,6 @@ class Runtime(Protocol):
 
 class NoDeviceError(InputError):
     """The file may be sound, but this machine lacks the kind of device that it runs on."""
-
-
-def read_device(device: str) -> tuple[str, int]:
-    """Its kind (auto, cpu or cuda) and number."""
-    kind, _, number = device.partition(":")
-    if kind == "mps":  # only PyTorch uses Apple's GPU
-        return "cpu", 0
-    if kind not in ("auto", "cpu", "cuda") or (number and not number.isdecimal()):
-        raise InputError(f"'{device}' is not a device. Use auto, cpu, mps, cuda or cuda:N.")
-    return kind, int(number or 0)
 
 
 def cpu_only(path: Path, device: str) -> None:

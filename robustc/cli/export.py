@@ -6,6 +6,7 @@ import robustc
 from robustc.cli.flags import GATE_FAILED, Data, Device, Json, MinClean, MinRobust, Sure
 from robustc.console import budget, compact, percent, say, warn
 from robustc.report.terminal import TRIVIAL, print_json, print_table
+from robustc.suites import DEFAULT_SUITE
 
 
 def export(
@@ -25,7 +26,7 @@ def export(
     max_drop: Annotated[float, typer.Option(metavar="POINTS", help="The most accuracy that a file may lose.")] = 1.0,
     limit: Annotated[int, typer.Option(help="Test images to attack each file on.")] = 1000,
     data: Data = None,
-    suite: Annotated[str, typer.Option(help="The attacks: quick, screened, standard or full.")] = "screened",
+    suite: Annotated[str, typer.Option(help="The attacks: quick, screened, standard or full.")] = DEFAULT_SUITE,
     min_clean: MinClean = None,
     min_robust: MinRobust = None,
     device: Device = "auto",

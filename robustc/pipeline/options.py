@@ -9,6 +9,7 @@ from typing import Any
 from robustc.abstention import NO_THRESHOLD, read_goal
 from robustc.attacks.names import read_names
 from robustc.console import eps_text
+from robustc.devices import read_device
 from robustc.errors import InputError
 from robustc.evaluation.flags import Thresholds, at_least, read_norm, read_suite, read_threat
 from robustc.kinds import OTHER, TEACHER, card_of, kind_of
@@ -20,7 +21,6 @@ from robustc.recipe.values import choice
 from robustc.report.records import Report
 from robustc.suites import CUSTOM, DEFAULT_SUITE
 from robustc.windows import command_line
-from robustc_export.runtime import read_device
 
 _FOR_PHOTOS = {"linf": 4 / 255, "l2": 3.0}  # the budgets that ImageNet results are quoted at
 

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from robustc.devices import read_device
 from robustc.errors import InputError, RobustcError
 from robustc_export.description import INPUT, OUTPUT, Description
-from robustc_export.runtime import NoDeviceError, read_device
+from robustc_export.runtime import NoDeviceError
 from robustc_export.targets.engine_file import EngineFile
 from robustc_export.targets.tensorrt_library import import_tensorrt, last_error, logger, rtx_supports
 
@@ -44,7 +45,7 @@ class EngineRuntime:
         about = EngineFile.read(path)
         self.description, self._max_batch = Description.read(about.metadata, path), about.max_batch
         kind, number = read_device(device)
-        cuda = None if kind == "cpu" else cuda_driver()
+        cuda = cuda_driver() if kind in ("auto", "cuda") else None
         if cuda is None:
             raise NoDeviceError(f"{path} runs only on an NVIDIA GPU, and there is none to use. Use the .onnx file.")
         self._cuda, trt = cuda, import_tensorrt(about.kind)[1]

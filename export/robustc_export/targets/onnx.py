@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from robustc.console import warn
+from robustc.devices import read_device
 from robustc.errors import InputError, first_line
 from robustc.files import write_bytes
 from robustc.onnx_runtime import CPU, CUDA, import_onnxruntime, read_onnx, session_options
 from robustc_export.description import INPUT, Description
-from robustc_export.runtime import read_device
 from robustc_export.targets.base import About, Source, Target
 
 if TYPE_CHECKING:
