@@ -15,14 +15,16 @@ from robustc.console import working
 from robustc.data.batches import in_order
 from robustc.data.listing import Split
 from robustc.evaluation import statistics
+from robustc.evaluation.request import Request
 from robustc.evaluation.worst_case import Evaluation
 from robustc.hardware import reseed
 from robustc.models.model import Model
 from robustc.report.records import ENOUGH_IMAGES, BudgetCurve, Calibration, Diagnostics
+from robustc.suites import SUITES
 
 CURVE_ATTACK = "cw-10"
 PGD_STEPS = 10
-_CURVE_BUDGETS = (0.25, 0.5, 1, 1.5, 2, 3)
+_CURVE_BUDGETS = (1, 0.5, 0.25, 3, 2, 1.5)  # downwards, since an attack that works ends early
 _CURVE_IMAGES, _PGD_IMAGES = 200, 256
 _LONG_SUITES = ("screened", "standard", "full")
 
@@ -32,9 +34,9 @@ class UnderPgd(NamedTuple):
     feature_variance_gap: float | None = None
 
 
-def diagnose(evaluation: Evaluation, suite: str) -> Diagnostics:
+def diagnose(evaluation: Evaluation, request: Request) -> Diagnostics:
     labels, classes = evaluation.images.labels, evaluation.model.classes
-    under_pgd = full_pgd_diagnostics(evaluation, suite)
+    under_pgd = full_pgd_diagnostics(evaluation, request.suite)
     return Diagnostics(
         classes=classes,
         per_class=statistics.per_class(classes, labels, evaluation.correct, evaluation.robust),
@@ -47,7 +49,7 @@ def diagnose(evaluation: Evaluation, suite: str) -> Diagnostics:
             "attacked": under_pgd.calibration,
         },
         feature_variance_gap=under_pgd.feature_variance_gap,
-        budget_curve=_budget_curve(evaluation, suite),
+        budget_curve=_budget_curve(evaluation, request),
     )
 
 
@@ -89,18 +91,28 @@ def _sample(evaluation: Evaluation, suite: str, most: int) -> Split | None:
         count = max(count, ENOUGH_IMAGES)
     if evaluation.model.gradients is None or count < min(ENOUGH_IMAGES, len(evaluation.images)):
         return None
-    return evaluation.images.first(count)
+    return evaluation.images.take(np.arange(len(evaluation.images))[:count])  # they hold the classes in proportion
 
 
-def _budget_curve(evaluation: Evaluation, suite: str) -> BudgetCurve | None:
-    images = _sample(evaluation, suite, _CURVE_IMAGES)
-    if images is None or not evaluation.threat.eps:
+def _budget_curve(evaluation: Evaluation, request: Request) -> BudgetCurve | None:
+    """An image that is fooled at one budget is fooled at every larger one, so most need no attack at most budgets."""
+    images, threat = _sample(evaluation, request.suite, _CURVE_IMAGES), evaluation.threat
+    if images is None or not threat.eps:
         return None
-    curve = Evaluation(evaluation.model, images, evaluation.threat, evaluation.seed, "budget curve: ")
-    budgets, robust = [0.0], [int(curve.correct.sum())]
-    for factor in _CURVE_BUDGETS:  # an image fooled at one budget is fooled at every larger one
-        curve.threat = evaluation.threat.with_eps(factor * evaluation.threat.eps)
-        budgets.append(curve.threat.eps)
-        robust.append(curve.run(named_attack(CURVE_ATTACK)).robust)
-    accuracies = [share(count, len(images)) for count in robust]
-    return BudgetCurve(attack=CURVE_ATTACK, images=len(images), eps=budgets, accuracy=accuracies)
+    correct, robust = evaluation.correct[: len(images)], evaluation.robust[: len(images)]
+    holds_at, falls_at = np.where(correct, 0.0, -1), np.where(correct, np.inf, 0)  # as multiples of the budget
+    if request.suite in SUITES and not (request.patch or request.before_resize):
+        holds_at[robust], falls_at[correct & ~robust] = 1, 1
+    for factor in _CURVE_BUDGETS:
+        if len(rows := np.flatnonzero((holds_at < factor) & (factor < falls_at))):
+            scaled = threat.with_eps(factor * threat.eps)
+            trial = Evaluation(evaluation.model, images.take(rows), scaled, evaluation.seed, "budget curve: ")
+            trial.run(named_attack(CURVE_ATTACK))
+            holds_at[rows[trial.robust]], falls_at[rows[~trial.robust]] = factor, factor
+    factors = [0, *sorted(_CURVE_BUDGETS)]
+    return BudgetCurve(
+        attack=CURVE_ATTACK,
+        images=len(images),
+        eps=[factor * threat.eps for factor in factors],
+        accuracy=[share((holds_at >= factor).sum(), len(images)) for factor in factors],
+    )

@@ -56,7 +56,7 @@ def evaluate(
         verdict=verdict,
         warnings=[*_black_box(model), *model.warnings, *verdict.reasons, *images.warnings],
         light=in_other_light(model, scored),
-        diagnostics=diagnose(evaluation, request.suite),
+        diagnostics=diagnose(evaluation, request),
         device=describe(model.device),
         robustc=version("robustc"),
         measured_at=datetime.now(UTC).isoformat(timespec="seconds"),

@@ -24,7 +24,12 @@ from robustc.suites import CUSTOM, DEFAULT_SUITE
 @contextmanager
 def measuring(device: torch.device) -> Iterator[None]:
     """True fp32, and no trace left in the caller's random generators."""
-    with own_randomness(device), torch.inference_mode(False), cudnn_settings(autotune=False, tf32=False):
+    with (
+        own_randomness(device),
+        torch.inference_mode(False),
+        cudnn_settings(autotune=False, tf32=False),
+        keeping_freed_memory(device.type == "cpu"),
+    ):
         yield
 
 
@@ -44,17 +49,16 @@ def run_suite(model: Model, images: Split, request: Request, label: str = "", re
     evaluation = Evaluation(model, images, request.threat, request.seed, label, request.before_resize)
     if reuse:
         evaluation.remember()
-    with keeping_freed_memory(model.device.type == "cpu"):
-        for attack in request.attacks:
-            result = evaluation.run(attack)
-            if result.seconds > 5:
-                left = f"{share(result.robust, len(images)):.1f}% of {len(images):,} images"
-                earlier = ", as an earlier evaluation found" if result.reused else ""
-                say(f"{label}{attack.name}: {left} are still classified correctly{earlier}")
-        if request.suite != CUSTOM:
-            probe(evaluation)
-        if request.suite == DEFAULT_SUITE:
-            try_without_gradients(evaluation)
+    for attack in request.attacks:
+        result = evaluation.run(attack)
+        if result.seconds > 5:
+            left = f"{share(result.robust, len(images)):.1f}% of {len(images):,} images"
+            earlier = ", as an earlier evaluation found" if result.reused else ""
+            say(f"{label}{attack.name}: {left} are still classified correctly{earlier}")
+    if request.suite != CUSTOM:
+        probe(evaluation)
+    if request.suite == DEFAULT_SUITE:
+        try_without_gradients(evaluation)
     return evaluation
 
 

@@ -61,7 +61,7 @@ def accuracy_by_budget(report: Report, curve: BudgetCurve) -> Axes:
     in_levels = "/255" in budget(report.norm, report.eps)
     scale = 255 if in_levels else 1
     axes = blank_axes("Budget (/255)" if in_levels else "Budget", "Accuracy (%)")
-    label = f"{curve.attack}, {curve.images:,} images"
+    label = f"Short attacks, {curve.images:,} images"
     axes.plot([eps * scale for eps in curve.eps], curve.accuracy, ".-", color=MUTED, label=label)
     label = f"{report.suite} suite, {report.images:,} images"
     if not (report.patch_size or report.before_resize):  # another threat than the line's
