@@ -9,3 +9,7 @@ def usable_cores() -> int:
 
     given, asked = cpu_count(only_physical_cores=True), os.environ.get("OMP_NUM_THREADS", "")
     return min(given, int(asked) or given) if asked.isdecimal() else given
+
+
+def decoding_threads() -> int:
+    return min(usable_cores(), 16)  # each may hold a photo of several hundred megabytes

@@ -11,14 +11,16 @@ from PIL import Image
 
 from robustc.abstention import NO_THRESHOLD, read_goal, with_goal
 from robustc.console import say, warn
+from robustc.cores import decoding_threads
 from robustc.data.images import from_array
 from robustc.data.sources.files import images_under
+from robustc.devices import read_device
 from robustc.errors import InputError
 from robustc.kinds import EXPORT, TEACHER, kind_of
 from robustc.runs import open_run
 from robustc_export.answers import Row, label_images
 from robustc_export.card import read_card, run_of
-from robustc_export.runtime import Runtime, read_device
+from robustc_export.runtime import Runtime
 from robustc_export.targets import open_file
 
 Picture = str | os.PathLike[str] | Image.Image | np.ndarray
@@ -84,7 +86,7 @@ class Predictor:
         An image that cannot be read has a `label` of None and an `error`. If none can be read, InputError is raised.
         """
         _check_top(top)
-        rows = label_images(self._runtime, images := _listed(images), top)
+        rows = label_images(self._runtime, images := _listed(images), top, threads := decoding_threads())
         problems = [f"{row['path'] or 'An image'} cannot be read: {row['error']}." for row in rows if "error" in row]
         if problems and len(problems) == len(rows):
             raise InputError(f"{problems[0]} Replace it or leave it out.")
@@ -94,7 +96,7 @@ class Predictor:
             for row in rows:
                 row["answered_by"] = None if "error" in row else self._name
             unsure = [number for number, row in enumerate(rows) if row["sure"] is False]
-            answers = label_images(self._fallback, [images[number] for number in unsure], top)
+            answers = label_images(self._fallback, [images[number] for number in unsure], top, threads)
             for number, second in zip(unsure, answers, strict=True):
                 if "error" not in second:  # `sure` and `sureness` still say why it was handed on
                     rows[number] |= {key: second[key] for key in ("label", "confidence", "top") if key in second}

@@ -1,7 +1,8 @@
 """From images to the rows that `predict` prints. A bundle's predict.py is made of this code too."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ Row = dict[str, Any]
 BATCH_SIZE = 32
 
 
-def label_images(runtime: Runtime, images: Sequence[Any], top: int | None = None) -> list[Row]:
+def label_images(runtime: Runtime, images: Sequence[Any], top: int | None = None, threads: int = 4) -> list[Row]:
     """A row for each path or Pillow image. One that cannot be read gets an `error`."""
     about = runtime.description
     paths = (None if isinstance(image, Image.Image) else os.fspath(image) for image in images)
@@ -26,9 +27,11 @@ def label_images(runtime: Runtime, images: Sequence[Any], top: int | None = None
     rows: list[Row] = [{"path": path, **blank} for path in paths]
     for start in range(0, len(images), BATCH_SIZE):
         batch = {}
-        for number in range(start, min(start + BATCH_SIZE, len(images))):
+        with ThreadPoolExecutor(threads) as pool:
+            readings = [_reading(image, about.preprocessing, pool) for image in images[start : start + BATCH_SIZE]]
+        for number, pixels_of_image in enumerate(readings, start):
             try:
-                batch[number] = _pixels(images[number], about.preprocessing)
+                batch[number] = pixels_of_image()
             except (*UNREADABLE, InputError) as error:
                 rows[number]["error"] = why_unreadable(error)
         if not batch:
@@ -55,7 +58,7 @@ def answer(logits: np.ndarray, about: Description, top: int | None = None) -> Ro
     return row | {"top": guesses} if top else row
 
 
-def _pixels(image: Any, preprocessing: Preprocessing) -> np.ndarray:
-    if isinstance(image, Image.Image):
-        return fitted(upright(image, preprocessing), preprocessing)
-    return read_pixels(Path(image), preprocessing)
+def _reading(image: Any, preprocessing: Preprocessing, pool: ThreadPoolExecutor) -> Callable[[], np.ndarray]:
+    if isinstance(image, Image.Image):  # it may be listed twice, and two threads cannot load it at once
+        return lambda: fitted(upright(image, preprocessing), preprocessing)
+    return pool.submit(read_pixels, Path(image), preprocessing).result

@@ -8,6 +8,7 @@ import torch
 
 from robustc.hardware import cudnn_settings, pick_device
 from robustc.manifest import ModelCard
+from robustc.models.model import default_batch_size, quick_logits
 from robustc.networks.store import load_student
 from robustc.runs import Run
 from robustc_export.card import metadata
@@ -35,5 +36,6 @@ class TorchRuntime(EagerRuntime):
     """A run's student."""
 
     def __init__(self, run: Run, device: str) -> None:
-        where = pick_device(device)
-        super().__init__(load_student(run).to(where), run.manifest(), where)
+        where, card = pick_device(device), run.manifest()
+        network, size = quick_logits(load_student(run).to(where)), default_batch_size(card.model.input_size, where)
+        super().__init__(lambda x: torch.cat([network(part) for part in x.split(size)]), card, where)

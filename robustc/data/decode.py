@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from robustc.console import progress
-from robustc.cores import usable_cores
+from robustc.cores import decoding_threads
 from robustc.data.copies.names import firsts_by_name
 from robustc.data.copies.search import Finder, copy_groups, joined
 from robustc.data.copies.signatures import SIGNATURE, signature_of
@@ -30,7 +30,6 @@ from robustc.errors import InputError, some_of
 from robustc.preprocessing import Preprocessing
 
 _SMALLEST, _LARGEST_BY_DEFAULT = 8, 224
-_MOST_THREADS = 16  # each may hold a photo of several hundred megabytes
 _FILES_AT_ONCE = 256
 
 
@@ -136,7 +135,7 @@ def _decode(
             return nothing
 
     with (
-        ThreadPoolExecutor(min(usable_cores(), _MOST_THREADS)) as pool,
+        ThreadPoolExecutor(decoding_threads()) as pool,
         progress("Decoding images", len(files)) as advance,
     ):
         for start in range(0, len(files), _FILES_AT_ONCE):

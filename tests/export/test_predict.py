@@ -50,6 +50,18 @@ def test_sureness_is_the_largest_logit_and_top_ranks_the_classes(made):
     assert len(robustc.predict(run, photos / "00.png", top=99)[0]["top"]) == 10
 
 
+def test_rows_keep_their_order_among_files_unloaded_images_and_unreadable_ones(made, monkeypatch):
+    monkeypatch.setattr("robustc.predictor.decoding_threads", lambda: 4)
+    run, file, photos = made
+    Path("broken.png").write_text("not a picture")
+    paths, shared = sorted(photos.iterdir()), Image.open(photos / "07.png")
+    rows = robustc.predict(file, [each for path in paths for each in (path, shared, "broken.png")])
+    expected = logits_of(run).amax(1).tolist()
+    assert [row["sureness"] for row in rows[::3]] == pytest.approx(expected, abs=1e-3)
+    assert [row["sureness"] for row in rows[1::3]] == pytest.approx([expected[7]] * COUNT, abs=1e-3)
+    assert {row["error"] for row in rows[2::3]} == {"it is empty or not an image"}
+
+
 def test_a_goal_moves_the_threshold_in_a_file_or_for_one_call(made):
     run, file, photos = made
 
