@@ -30,7 +30,7 @@ from robustc_export.eager import TorchRuntime
 from robustc_export.runtime import Runtime
 from robustc_export.targets import open_file
 
-_TOP_CLASSES = 3
+_TOP_CLASSES, _OUTCOMES_KEPT = 3, 64
 _EXAMPLE_SECONDS, _CONFIDENT = 2, 0.9
 
 
@@ -59,6 +59,7 @@ class Demo:
         self.models, self.notes = load_models(self.run, compare, stated or Stated(), self.gallery, device)
         self.student = next(model for model in self.models if model.role == "student")
         self._runtimes: dict[Path, tuple[int, Runtime]] = {}
+        self._outcomes: dict[tuple[int, bytes, Settings], Outcome] = {}
         self._lock = threading.Lock()  # torch has one random generator, and each visitor has a seed
         self._next = threading.Lock()  # held while waiting for the other, so that visitors take turns
 
@@ -142,12 +143,12 @@ class Demo:
             self._lock.release()
 
     def outcome(self, model: Column, pixels: np.ndarray, settings: Settings) -> Outcome:
+        """The latest are kept, so that another view of an attack need not make it again."""
         with self.turn(settings):
-            before = _logits(model, x := self._tensor(pixels))
-            label = int(before.argmax()) if settings.label is None else settings.label
-            attacked = int(before.argmax()) == label != settings.target
-            x_adv = attack_image(model.network, x, label, settings) if attacked else x
-            return Outcome(label, attacked, x, x_adv, before, _logits(model, x_adv), model.network.threshold)
+            if (key := (id(model), pixels.tobytes(), settings)) not in self._outcomes:
+                self._outcomes[key] = _outcome(model, self._tensor(pixels), settings)
+                self._outcomes = dict([*self._outcomes.items()][-_OUTCOMES_KEPT:])
+            return self._outcomes[key]
 
     def told(self, outcome: Outcome, settings: Settings) -> dict[str, Any]:
         before, after = int(outcome.before.argmax()), int(outcome.after.argmax())
@@ -179,6 +180,15 @@ class Demo:
         top = logits.softmax(0).nan_to_num(0).topk(min(_TOP_CLASSES, len(logits)))
         pairs = zip(top.indices.tolist(), top.values.tolist(), strict=True)
         return [{"label": self._name(number), "confidence": round(chance, 4)} for number, chance in pairs]
+
+
+def _outcome(model: Column, x: Tensor, settings: Settings) -> Outcome:
+    before = _logits(model, x)
+    label = int(before.argmax()) if settings.label is None else settings.label
+    attacked = int(before.argmax()) == label != settings.target
+    x_adv = attack_image(model.network, x, label, settings) if attacked else x
+    after = before if x_adv is x else _logits(model, x_adv)
+    return Outcome(label, attacked, x, x_adv, before, after, model.network.threshold)
 
 
 @torch.no_grad()

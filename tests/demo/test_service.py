@@ -104,6 +104,17 @@ def test_abandoned_work_stops_within_a_step(demo, monkeypatch):
     assert len(calls) == 1
 
 
+def test_another_view_of_an_attack_does_not_make_it_again_and_any_change_does(demo, monkeypatch):
+    attacked, pixels = [], demo.gallery.images[0]
+    monkeypatch.setattr("robustc_app.service.attack_image", lambda model, x, *_: attacked.append(model) or x)
+    for view in (views.SIDE_BY_SIDE, views.SALIENCY):
+        views.of_image(demo, view, pixels, replace(demo.usual_settings(), seed=901))
+    assert attacked == [model.network for model in demo.models]
+    for image, seed in ((255 - pixels, 901), (pixels, 902)):
+        demo.outcome(demo.student, image, replace(demo.usual_settings(), seed=seed))
+    assert len(attacked) == len(demo.models) + 2
+
+
 def test_the_smallest_budget_flips_the_model_and_one_less_does_not(demo):
     pixels, settings = demo.gallery.images[demo.worked_example()], Settings("PGD", "linf", 1, 5, None, 0, None)
     *_, ((ordinary, student, _), _) = budget_curves(demo, pixels, settings)
