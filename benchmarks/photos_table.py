@@ -1,4 +1,4 @@
-"""The table in docs/photos.md: the `photos` recipe on four sets of photos, with and without its teacher.
+"""The table in docs/results.md: the `photos` recipe on four sets of photos, with and without its teacher.
 
 python benchmarks/photos_table.py PHOTOS                     # every row; repeat the command to go on after a stop
 python benchmarks/photos_table.py PHOTOS --only insects --set train.epochs=3
