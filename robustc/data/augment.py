@@ -22,8 +22,11 @@ def shift_and_flip(images: Tensor, most: int, flip: bool) -> Tensor:
     return padded[torch.arange(count, device=device)[:, None, None], rows[:, :, None], columns[:, None, :]]
 
 
-def resized_crop(x: Tensor, least_area: float, flip: bool) -> Tensor:
-    """A random rectangle of each NCHW image, with at least that share of its area, stretched to the whole."""
+def resized_crop(x: Tensor, least_area: float, flip: bool, turn: bool = False) -> Tensor:
+    """A random rectangle of each NCHW image, with at least that share of its area, stretched to the whole.
+
+    With `turn` it lies at any angle, and the image's reflection fills the corners that stick out.
+    """
     area, stretch, side, *place = torch.rand(5, len(x), device=x.device)
     area = least_area + (1 - least_area) * area
     # Limited, so that the rectangle fits without a second draw.
@@ -32,10 +35,10 @@ def resized_crop(x: Tensor, least_area: float, flip: bool) -> Tensor:
     across, down = (2 * place[0] - 1) * (1 - width), (2 * place[1] - 1) * (1 - height)
     if flip:
         width = torch.where(side < 0.5, -width, width)
-    zero = torch.zeros_like(area)
-    maps = torch.stack([width, zero, across, zero, height, down], 1).view(-1, 2, 3)
+    angle = 2 * math.pi * torch.rand_like(area) if turn else torch.zeros_like(area)
+    cos, sin = angle.cos(), angle.sin()
+    maps = torch.stack([width * cos, -height * sin, across, width * sin, height * cos, down], 1).view(-1, 2, 3)
     grid = functional.affine_grid(maps, list(x.shape), align_corners=False)
-    # Within half a pixel of the edge this is the same as "border", which older PyTorch lacks on Apple's GPU.
     return functional.grid_sample(x, grid, padding_mode="reflection", align_corners=False).clamp_(0, 1)
 
 

@@ -101,7 +101,7 @@ class TrainingBatches:
         """`batch_size` is shared between `ranks` processes, and this one gets its own part."""
         self.rank, self.ranks = rank, ranks
         size = train.images.shape[1]
-        self.shift, self.flip = round(options.shift * size), bool(options.flip)
+        self.shift, self.flip, self.turn = round(options.shift * size), bool(options.flip), bool(options.turn)
         usual = _PHOTO_CROP if options.fit == "crop" else _CROP_THAT_SPARES_EDGES
         self.crop = options.crop or (usual if size > _LARGEST_THUMBNAIL else 1.0)
         epoch, share = pass_and_share(train, other, options)
@@ -126,6 +126,6 @@ class TrainingBatches:
         if len(drawn) > 1:  # so that any part of the batch holds both kinds
             mixed = torch.randperm(len(rows), device=rows.device)
             images, labels, rows = images[mixed], labels[mixed], rows[mixed]
-        if self.crop < 1:
-            return Images(resized_crop(as_pixels(images), self.crop, self.flip), labels, rows)
+        if self.crop < 1 or self.turn:
+            return Images(resized_crop(as_pixels(images), self.crop, self.flip, self.turn), labels, rows)
         return Images(as_pixels(shift_and_flip(images, self.shift, self.flip)), labels, rows)

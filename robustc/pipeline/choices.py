@@ -17,11 +17,13 @@ from robustc.recipe.schema import HUB, NAMED_WEIGHTS, Recipe, is_published
 from robustc.train.execution import Execution
 
 Choices = Mapping[str, Choice]  # by key
-AUTO_KEYS = FLIP, LIGHT, SIZE, EPOCHS = "data.flip", "data.light", "student.input_size", "train.epochs"
+FLIP, TURN, LIGHT, SIZE, EPOCHS = "data.flip", "data.turn", "data.light", "student.input_size", "train.epochs"
+AUTO_KEYS = FLIP, TURN, LIGHT, SIZE, EPOCHS
 MINUTES, STEPS = "train.minutes", "train.max_steps"
 
 _LARGEST_THUMBNAIL, _SMALLEST_FOR_IMAGENET, _USUAL_SIZE = 32, 64, 112
 _IMAGES_FOR_MORE_PIXELS, _FEWEST_IMAGES_SEEN = 500, 16_000
+_FEW_OF_A_CLASS = 150  # images, which a student learns by heart
 _LEAST_FOR_NEW_CLASSES = 0.25  # of a new run's length
 _PIXEL_PASSES_A_MINUTE = 6e8  # roughly what two CPU cores do
 
@@ -68,7 +70,7 @@ def choose(
 ) -> dict[str, Choice]:
     """A choice for each key that is `auto`. Those made `earlier` stand."""
     chooser, chosen = _Chooser(recipe, data, student, execution, Probe(data, student, execution)), {}
-    ways = {FLIP: chooser.flip, LIGHT: chooser.light, SIZE: chooser.size, EPOCHS: chooser.epochs}
+    ways = {FLIP: chooser.flip, TURN: chooser.turn, LIGHT: chooser.light, SIZE: chooser.size, EPOCHS: chooser.epochs}
     with own_randomness(execution.device):
         for key, way in ways.items():
             if value_of(recipe, key) == "auto":
@@ -91,6 +93,15 @@ class _Chooser:
         if hurt := self.probe.harm_of_mirroring():
             return Choice(value=False, reason=f"mirroring changes the class: {hurt}")
         return Choice(value=True, reason="a mirrored image keeps its class")
+
+    def turn(self) -> Choice:
+        if (each := self._images // len(self.data.classes)) > _FEW_OF_A_CLASS:
+            return Choice(value=False, reason=f"{each:,} images to a class vary enough")
+        if not self.recipe.data.flip or self.recipe.data.fit != "crop":
+            return Choice(value=False, reason="images that are not mirrored, or are kept whole, stay upright")
+        if hurt := self.probe.harm_of_turning():
+            return Choice(value=False, reason=f"it matters which way up an image is: {hurt}")
+        return Choice(value=True, reason=f"{each:,} images to a class are few, and a turned one keeps its class")
 
     def light(self) -> Choice:
         if is_published(self.recipe.data.source) or self.data.image_size <= _LARGEST_THUMBNAIL:

@@ -2,15 +2,17 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor
 
+from robustc.data.augment import resized_crop
 from robustc.data.batches import in_order
 from robustc.data.dataset import Dataset
 from robustc.data.listing import Split
 from robustc.errors import some_of
+from robustc.hardware import reseed
 from robustc.manifest import ModelSpec
 from robustc.networks.build import build
 from robustc.networks.classifier import levelled, resized
@@ -31,6 +33,21 @@ class Probe:
     def harm_of_mirroring(self) -> str | None:
         mirrored = self._features(lambda x: x.flip(3))
         return self._harmed_by([own + other for own, other in zip(self._as_they_are, mirrored, strict=True)])
+
+    def harm_of_turning(self) -> str | None:
+        """Each image's features are summed over four right angles, from a random one."""
+
+        def turned(x: Tensor, quarters: int) -> Tensor:
+            side = torch.linspace(-1, 1, x.shape[2], device=x.device)
+            view = resized_crop(x, least_area=1, flip=False, turn=True).rot90(quarters, (2, 3))
+            # The reflections in the corners would give its angle away.
+            return view.where(side**2 + side[:, None] ** 2 < 1, x.mean((2, 3), keepdim=True))
+
+        views = []
+        for quarters in range(4):
+            reseed(self.execution.device, 0)
+            views.append(self._features(partial(turned, quarters=quarters)))
+        return self._harmed_by([torch.stack(kind).sum(0) for kind in zip(*views, strict=True)])
 
     def harm_of_levelling(self) -> str | None:
         return self._harmed_by(self._features(levelled))

@@ -16,6 +16,8 @@ from pydantic import (
     model_validator,
 )
 
+from robustc.devices import read_device
+from robustc.errors import InputError
 from robustc.norms import DEFAULT_NORM, NORMS
 from robustc.recipe.method_names import method_name, options_of
 from robustc.recipe.method_options import ATTACK_THEIR_TEACHER, MethodOptions
@@ -105,10 +107,11 @@ def norm_name(value: Any) -> str:
 
 
 def _device(value: str) -> str:
-    name = "cuda" if value.lower() == "gpu" else value.lower()
-    if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", name):
-        raise ValueError(f"'{value[:40]}' is not a device. Use auto, cpu, mps, cuda or cuda:N.")
-    return name
+    try:
+        kind, number = read_device(value)
+    except InputError as error:
+        raise ValueError(error) from None
+    return f"{kind}:{number}" if ":" in value else kind
 
 
 def _or_auto(kind: Any) -> WrapValidator:
@@ -168,6 +171,9 @@ class Data(Strict):
     """The largest random shift, as a share of the side: 4 pixels at 32."""
     flip: Annotated[Literal["auto"] | bool, _or_auto(bool)] = "auto"
     """Mirror half the images. [`auto`](photos.md#what-is-chosen-for-you) does, unless that changes their class."""
+    turn: Annotated[Literal["auto"] | bool, _or_auto(bool)] = False
+    """Turn each image by any angle, in place of the shift. [`auto`](photos.md#what-is-chosen-for-you) does where there
+    are few images, unless that makes their classes harder to tell."""
     light: Annotated[Literal["auto"] | bool, _or_auto(bool)] = "auto"
     """Make the student hold in [other light](light.md). `auto` does, except for published sets, images of up to 32 px,
     and classes that are told apart by brightness or colour."""

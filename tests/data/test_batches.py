@@ -1,5 +1,6 @@
 import numpy as np
 import torch
+from PIL import Image
 
 from helpers import CPU
 from robustc.data.augment import resized_crop, shift_and_flip
@@ -36,6 +37,19 @@ def test_an_epoch_shows_each_image_at_most_once_with_its_label_in_a_new_order():
     for x, labels, index in epochs[1]:
         assert (x[:, 0, 0, 0] * 255).round().tolist() == labels.tolist() == index.tolist()
     assert torch.equal(batches[1].rows, epochs[0][1].rows)
+
+
+def test_a_turned_image_is_what_pillow_turns_it_to_and_any_angle_is_as_likely():
+    torch.manual_seed(0)
+    side = torch.linspace(0, 1, 65)
+    picture = torch.stack([side.expand(65, 65), side[:, None].expand(65, 65), (side * side[:, None]).sqrt()])
+    views = resized_crop(picture.expand(400, -1, -1, -1), 1, flip=False, turn=True)
+    across, down = (views[:, :2, 32, 48] - 0.5).T  # where a point to the right of the middle came from
+    angles = torch.atan2(down, across).rad2deg()
+    assert angles.histc(4, -180, 180).min() > 75
+    for view, angle in zip(views[:5], angles.tolist(), strict=False):
+        expected = Image.fromarray(picture[2].numpy()).rotate(angle, Image.Resampling.BILINEAR)
+        np.testing.assert_allclose(view[2, 16:-16, 16:-16], np.asarray(expected)[16:-16, 16:-16], atol=1e-3)
 
 
 def test_a_resized_crop_stays_inside_the_image_and_within_its_area_and_stretch():

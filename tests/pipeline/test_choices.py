@@ -77,6 +77,44 @@ def test_mirroring_and_light_are_left_alone_where_they_are_the_class(classes, fl
     assert (job.recipe.data.flip, job.recipe.data.light, job.spec.levels) == (flip, light, light)
 
 
+def squares(width):
+    return lambda x: x / 2 + 127 * (np.indices(x.shape)[:2] // width).sum(0) % 254
+
+
+def waves(angle):
+    """Within a disc, so that the corners hold no clue."""
+    down, across = np.indices((40, 40, 3))[:2] - 19.5
+    along, disc = down * np.cos(angle) + across * np.sin(angle), np.hypot(down, across) < 19
+    return lambda x: x / 2 + 63 + 63 * disc * np.sin(along + x[0, 0, 0])
+
+
+def lit_from(edge):
+    return lambda x: x / 2 + np.linspace(0, 127, len(x))[::edge, None, None]
+
+
+TEXTURES = {"plain": lambda x: x / 2 + 63, "chequered": squares(4)}
+
+
+@pytest.mark.parametrize(
+    ("classes", "keys", "why"),
+    [
+        (TEXTURES, {}, "a turned one keeps its class"),
+        (STRIPES, {}, "which way up"),
+        (TEXTURES | {"upright": lit_from(1), "upside down": lit_from(-1)}, {}, "which way up"),
+        ({"level": waves(0), "slanted": waves(np.pi / 4)}, {"data.flip": True}, "which way up"),
+        (TEXTURES, {"data.flip": False}, "stay upright"),
+        (TEXTURES, {"data.fit": "pad"}, "stay upright"),
+        (TEXTURES, {"data.source": "sample"}, "vary enough"),
+    ],
+    ids=["textures", "right angle", "two of four upside down", "slant", "not mirrored", "padded", "many"],
+)
+def test_images_are_turned_only_where_they_are_few_and_their_angle_says_nothing(classes, keys, why):
+    write(classes)
+    job = job_for(**{"data.turn": "auto"} | keys)
+    assert why in job.chosen["data.turn"].reason
+    assert job.trainer(None).batches.turn == ("keeps its class" in why)
+
+
 @pytest.mark.slow
 @pytest.mark.usefixtures("short_attacks")
 def test_a_student_tells_day_from_night_only_because_auto_left_the_light_alone():
