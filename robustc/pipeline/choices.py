@@ -97,8 +97,8 @@ class _Chooser:
     def turn(self) -> Choice:
         if (each := self._images // len(self.data.classes)) > _FEW_OF_A_CLASS:
             return Choice(value=False, reason=f"{each:,} images to a class vary enough")
-        if not self.recipe.data.flip or self.recipe.data.fit != "crop":
-            return Choice(value=False, reason="images that are not mirrored, or are kept whole, stay upright")
+        if self.data.image_size <= _LARGEST_THUMBNAIL or not self.recipe.data.flip or self.recipe.data.fit != "crop":
+            return Choice(value=False, reason="thumbnails, and images that are not mirrored or cropped, stay upright")
         if hurt := self.probe.harm_of_turning():
             return Choice(value=False, reason=f"it matters which way up an image is: {hurt}")
         return Choice(value=True, reason=f"{each:,} images to a class are few, and a turned one keeps its class")

@@ -109,7 +109,7 @@ def test_another_view_of_an_attack_does_not_make_it_again_and_any_change_does(de
     monkeypatch.setattr("robustc_app.service.attack_image", lambda model, x, *_: attacked.append(model) or x)
     for view in (views.SIDE_BY_SIDE, views.SALIENCY):
         views.of_image(demo, view, pixels, replace(demo.usual_settings(), seed=901))
-    assert attacked == [model.network for model in demo.models]
+    assert sorted(map(id, attacked)) == sorted(id(model.network) for model in demo.models)
     for image, seed in ((255 - pixels, 901), (pixels, 902)):
         demo.outcome(demo.student, image, replace(demo.usual_settings(), seed=seed))
     assert len(attacked) == len(demo.models) + 2

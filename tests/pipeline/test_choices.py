@@ -104,9 +104,10 @@ TEXTURES = {"plain": lambda x: x / 2 + 63, "chequered": squares(4)}
         ({"level": waves(0), "slanted": waves(np.pi / 4)}, {"data.flip": True}, "which way up"),
         (TEXTURES, {"data.flip": False}, "stay upright"),
         (TEXTURES, {"data.fit": "pad"}, "stay upright"),
+        (TEXTURES, {"data.image_size": 32}, "stay upright"),
         (TEXTURES, {"data.source": "sample"}, "vary enough"),
     ],
-    ids=["textures", "right angle", "two of four upside down", "slant", "not mirrored", "padded", "many"],
+    ids=["textures", "right angle", "two of four upside down", "slant", "not mirrored", "padded", "thumbnails", "many"],
 )
 def test_images_are_turned_only_where_they_are_few_and_their_angle_says_nothing(classes, keys, why):
     write(classes)
