@@ -48,7 +48,8 @@ class Job(NamedTuple):
 
 def call(name: str, libraries: str, verb: str, *given: Any, files: tuple[Path, ...] = (), **options: Any) -> Job:
     """The command and the function of that name."""
-    flags = [f"--{key.replace('_', '-')}" + f"={value}" * (value is not True) for key, value in options.items()]
+    named = {key.replace("_", "-").replace("attacks", "attack"): value for key, value in options.items()}
+    flags = [f"--{key}" + f"={value}" * (value is not True) for key, value in named.items()]
     function = partial(getattr(robustc, verb), *given, **options)
     words = [word for each in given for word in (each if isinstance(each, list) else [each])]
     words = [f"--set={word}" if "=" in str(word) else word for word in words]
@@ -91,7 +92,9 @@ def jobs(run: Path, folder: Path, out: Path) -> Iterator[Job]:
     job = call("evaluate: 200 classes", REPORT, "evaluate", many, limit=200, files=crowd[:200], **alone)
     keys = [f"data.source={folder / 'many'}", *short]
     yield job._replace(prepare=lambda: many.exists() or robustc.distill("photos", keys, many))
-    yield call("compare two runs", "import matplotlib.figure", "compare", [run, folder / "twin"], plot=f"{out}.png")
+    job = call("compare two runs", "import matplotlib.figure", "compare", [run, folder / "twin"], plot=f"{out}.png")
+    evaluated = partial(robustc.evaluate, suite="quick", limit=8, teacher="skip")
+    yield job._replace(prepare=lambda: [evaluated(each) for each in (run, folder / "twin")])
 
     for name, (path, files) in {"one photo": (photos[0], tuple(photos[:1])), **sets}.items():
         job = call(f"predict by a file: {name}", ORT, "predict", file, path, files=files)

@@ -22,6 +22,7 @@ from robustc.train.execution import Execution
 from robustc.train.probes import colours, edges, harmed, right_when_left_out
 
 _MOST_IMAGES, _MOST_MACS, _BATCH = 1000, 3e11, 16
+_LEAST_LEAD_KEPT = 0.3  # over guessing. Everyday photos keep 0.4 to 0.6 when turned, and a catalogue's under 0.2.
 
 
 @dataclass
@@ -35,7 +36,7 @@ class Probe:
         return self._harmed_by([own + other for own, other in zip(self._as_they_are, mirrored, strict=True)])
 
     def harm_of_turning(self) -> str | None:
-        """Each image's features are summed over four right angles, from a random one."""
+        """Each image is seen at four right angles, from a random one. Summed, its features say nothing of its angle."""
 
         def turned(x: Tensor, quarters: int) -> Tensor:
             side = torch.linspace(-1, 1, x.shape[2], device=x.device)
@@ -47,6 +48,11 @@ class Probe:
         for quarters in range(4):
             reseed(self.execution.device, 0)
             views.append(self._features(partial(turned, quarters=quarters)))
+        # Where things stand upright, as in a catalogue, each angle would have to be learned anew.
+        answers = (right_when_left_out(self._as_they_are, self._labels, each) for each in (None, views[0]))
+        upright, askew = (float(right.float().mean()) for right in answers)
+        if askew - (chance := 1 / len(self.data.classes)) < _LEAST_LEAD_KEPT * (upright - chance):
+            return f"a quick classifier gets {upright:.0%} of them right, and {askew:.0%} once they are turned"
         return self._harmed_by([torch.stack(kind).sum(0) for kind in zip(*views, strict=True)])
 
     def harm_of_levelling(self) -> str | None:

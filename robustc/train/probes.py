@@ -32,16 +32,22 @@ def colours(x: Tensor) -> Tensor:
     return torch.cat(torch.std_mean(x, (2, 3)), 1)
 
 
-def right_when_left_out(features: Sequence[Tensor], labels: Tensor) -> Tensor:
+def right_when_left_out(features: Sequence[Tensor], labels: Tensor, asked: Sequence[Tensor] | None = None) -> Tensor:
     """Whether each image is classified correctly by kernel ridge regression on all the others.
 
     Each kind of `features` counts alike. The leave-one-out answers have a closed form, so there is one fit.
+    `asked` are the features of another view of each image, which is then the one to be classified.
     """
-    scaled = [each.double() / (spread_of(each) * math.sqrt(2 * each.shape[1])) for each in features]
-    kernel = torch.stack([torch.exp(-torch.cdist(each, each).square()) for each in scaled]).mean(0)
-    inverse = torch.linalg.inv(kernel + _PENALTY / len(scaled) * torch.eye(len(labels)))
-    targets = functional.one_hot(labels).double()
-    return (targets - inverse @ targets / inverse.diagonal()[:, None]).argmax(1) == labels
+
+    def likeness(views: Sequence[Tensor]) -> Tensor:
+        pairs = zip(views, features, strict=True)
+        apart = (torch.cdist(a.double(), b.double()) / (spread_of(b) * math.sqrt(2 * b.shape[1])) for a, b in pairs)
+        return torch.stack([torch.exp(-each.square()) for each in apart]).mean(0)
+
+    inverse = torch.linalg.inv(likeness(features) + _PENALTY / len(features) * torch.eye(len(labels)))
+    weights, kernel = inverse @ functional.one_hot(labels).double(), likeness(asked or features)
+    own_share = (kernel * inverse).sum(1) / inverse.diagonal()
+    return (kernel @ weights - own_share[:, None] * weights).argmax(1) == labels
 
 
 def clearly_worse(before: Tensor, after: Tensor, least: float) -> bool:

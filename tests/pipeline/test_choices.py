@@ -102,12 +102,13 @@ TEXTURES = {"plain": lambda x: x / 2 + 63, "chequered": squares(4)}
         (STRIPES, {}, "which way up"),
         (TEXTURES | {"upright": lit_from(1), "upside down": lit_from(-1)}, {}, "which way up"),
         ({"level": waves(0), "slanted": waves(np.pi / 4)}, {"data.flip": True}, "which way up"),
+        (TEXTURES, {"data.source": "sample", "data.limit": 600, "data.image_size": 40}, "once they are turned"),
         (TEXTURES, {"data.flip": False}, "stay upright"),
         (TEXTURES, {"data.fit": "pad"}, "stay upright"),
         (TEXTURES, {"data.image_size": 32}, "stay upright"),
         (TEXTURES, {"data.source": "sample"}, "vary enough"),
     ],
-    ids=["textures", "right angle", "two of four upside down", "slant", "not mirrored", "padded", "thumbnails", "many"],
+    ids=["textures", "right angle", "upside down", "slant", "catalogue", "unmirrored", "padded", "thumbnails", "many"],
 )
 def test_images_are_turned_only_where_they_are_few_and_their_angle_says_nothing(classes, keys, why):
     write(classes)
@@ -131,12 +132,15 @@ def test_leaving_one_out_equals_fitting_without_it():
     torch.manual_seed(0)
     labels = torch.arange(30) % 3
     features = torch.randn(30, 4, dtype=torch.float64) + labels[:, None]
-    kernel = np.exp(-(torch.cdist(features, features).numpy() ** 2) / (2 * features.numpy().var(0).sum()))
-    expected = []
+    others, width = features + torch.randn(30, 4), 2 * features.numpy().var(0).sum()
+    kernel, asked = (np.exp(-(torch.cdist(each, features).numpy() ** 2) / width) for each in (features, others))
+    expected, of_others = [], []
     for row in range(30):
         rest = np.arange(30) != row
         weights = np.linalg.solve(kernel[rest][:, rest] + _PENALTY * np.eye(29), np.eye(3)[labels[rest]])
         expected.append(bool((kernel[row, rest] @ weights).argmax() == labels[row]))
+        of_others.append(bool((asked[row, rest] @ weights).argmax() == labels[row]))
+    assert right_when_left_out([features], labels, [others]).tolist() == of_others != expected
     assert right_when_left_out([features], labels).tolist() == expected and 10 < sum(expected) < 30
 
 
