@@ -1,5 +1,6 @@
 description: A pretrained ViT teaches a robust MobileNetV2 on your photos. Give --set data.source=FOLDER.
-data: {source: YOUR_PHOTOS, image_size: 224, balance: true, val_size: 100, unlabelled_share: null, mixup: auto, turn: auto}
+data: {source: YOUR_PHOTOS, image_size: 224, balance: true, val_size: 100, unlabelled_share: null,
+       mixup: auto, turn: auto}
 threat: {norm: linf, eps: 4/255}
 teacher: {arch: timm/vit_small_patch16_224.augreg_in21k_ft_in1k, ask: once, views: 1500}
 student: {arch: mobilenetv2, weights: auto, input_size: auto}
