@@ -66,6 +66,10 @@ class Split:
             return self._rows(self.images[:count], slice(count))
         return self.take(order)
 
+    def between(self, start: int, end: int) -> "Split":
+        rows = np.arange(len(self))[start:end]
+        return self if len(rows) == len(self) else self.take(rows)
+
     def hold_out(self, count: int, seed: int) -> tuple["Split", "Split"]:
         """The rest, and `count` images drawn from the classes in proportion. No class loses its last image."""
         shuffled = np.random.default_rng(seed).permutation(len(self))

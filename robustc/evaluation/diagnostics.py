@@ -91,7 +91,7 @@ def _sample(evaluation: Evaluation, suite: str, most: int) -> Split | None:
         count = max(count, ENOUGH_IMAGES)
     if evaluation.model.gradients is None or count < min(ENOUGH_IMAGES, len(evaluation.images)):
         return None
-    return evaluation.images.take(np.arange(len(evaluation.images))[:count])  # they hold the classes in proportion
+    return evaluation.images.between(0, count)  # they hold the classes in proportion
 
 
 def _budget_curve(evaluation: Evaluation, request: Request) -> BudgetCurve | None:

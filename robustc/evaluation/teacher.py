@@ -2,11 +2,8 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from robustc.accuracy import commonest, interval, share
 from robustc.attacks.catalog import named_attack
-from robustc.data.listing import Split
 from robustc.evaluation.diagnostics import full_pgd_diagnostics
 from robustc.evaluation.request import Request
 from robustc.evaluation.suite import figures, run_suite
@@ -59,8 +56,8 @@ def measure_teacher(teacher: Model, student: Evaluation, request: Request) -> Te
     if not same:
         clean_count = max(min(passes, _MOST_IMAGES), attacked_count, _FEWEST_CLEAN)
 
-    attacked = run_suite(teacher, _part(student.images, 0, attacked_count), request, "teacher: ")
-    rest = Evaluation(teacher, _part(student.images, attacked_count, clean_count), request.threat, 0, "teacher: ")
+    attacked = run_suite(teacher, student.images.between(0, attacked_count), request, "teacher: ")
+    rest = Evaluation(teacher, student.images.between(attacked_count, clean_count), request.threat, 0, "teacher: ")
     count, correct = len(attacked.images) + len(rest.images), int(attacked.correct.sum() + rest.correct.sum())
     on_every_image = {
         "images": count,
@@ -76,8 +73,3 @@ def measure_teacher(teacher: Model, student: Evaluation, request: Request) -> Te
         ordinary=is_ordinary(attacked),
         feature_variance_gap=None if brief else full_pgd_diagnostics(attacked, request.suite).feature_variance_gap,
     )
-
-
-def _part(images: Split, start: int, end: int) -> Split:
-    rows = np.arange(len(images))[start:end]
-    return images if len(rows) == len(images) else images.take(rows)

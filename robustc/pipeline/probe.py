@@ -44,15 +44,17 @@ class Probe:
             # The reflections in the corners would give its angle away.
             return view.where(side**2 + side[:, None] ** 2 < 1, x.mean((2, 3), keepdim=True))
 
-        views = []
-        for quarters in range(4):
+        def features_at(quarters: int) -> list[Tensor]:
             reseed(self.execution.device, 0)
-            views.append(self._features(partial(turned, quarters=quarters)))
+            return self._features(partial(turned, quarters=quarters))
+
+        first = features_at(0)
         # Where things stand upright, as in a catalogue, each angle would have to be learned anew.
-        answers = (right_when_left_out(self._as_they_are, self._labels, each) for each in (None, views[0]))
+        answers = (right_when_left_out(self._as_they_are, self._labels, each) for each in (None, first))
         upright, askew = (float(right.float().mean()) for right in answers)
         if askew - (chance := 1 / len(self.data.classes)) < _LEAST_LEAD_KEPT * (upright - chance):
             return f"a quick classifier gets {upright:.0%} of them right, and {askew:.0%} once they are turned"
+        views = first, *map(features_at, (1, 2, 3))
         return self._harmed_by([torch.stack(kind).sum(0) for kind in zip(*views, strict=True)])
 
     def harm_of_levelling(self) -> str | None:

@@ -44,8 +44,9 @@ def right_when_left_out(features: Sequence[Tensor], labels: Tensor, asked: Seque
         apart = (torch.cdist(a.double(), b.double()) / (spread_of(b) * math.sqrt(2 * b.shape[1])) for a, b in pairs)
         return torch.stack([torch.exp(-each.square()) for each in apart]).mean(0)
 
-    inverse = torch.linalg.inv(likeness(features) + _PENALTY / len(features) * torch.eye(len(labels)))
-    weights, kernel = inverse @ functional.one_hot(labels).double(), likeness(asked or features)
+    fitted = likeness(features)
+    inverse = torch.linalg.inv(fitted + _PENALTY / len(features) * torch.eye(len(labels)))
+    weights, kernel = inverse @ functional.one_hot(labels).double(), likeness(asked) if asked else fitted
     own_share = (kernel * inverse).sum(1) / inverse.diagonal()
     return (kernel @ weights - own_share[:, None] * weights).argmax(1) == labels
 
