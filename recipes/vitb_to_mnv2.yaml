@@ -8,7 +8,7 @@ method: {name: starship}
 attack: {name: pgd, steps: 10}
 # The supplement gives all of these but the epochs and the batch size.
 train: {epochs: 100, batch_size: 128, lr: 0.1, momentum: 0.9, weight_decay: 5e-4, schedule: one_cycle}
-evaluate: {suite: quick, limit: 1000}
+evaluate: {suite: screened, limit: 1000}
 # On a CPU that would take a month. There ViT-B is not hardened, sees each image once, and sees it at half its usual size.
 without_gpu:
   data: {shift: 0.0625, mixup: auto}

@@ -61,7 +61,7 @@ def students(
         typer.Argument(help="Networks, like resnet34 or timm/NAME. Default: mobilenetv2 and resnet18."),
     ] = None,
     image_size: Annotated[int, typer.Option(help="In pixels.")] = 224,
-    input_size: Annotated[int | None, typer.Option(help="As student.input_size; photos uses 112.")] = None,
+    input_size: Annotated[int | None, typer.Option(help="As student.input_size; photos uses 144.")] = None,
     width: Annotated[float, typer.Option(help="As student.width.")] = 1.0,
     as_json: Json = False,
 ) -> None:

@@ -84,6 +84,12 @@ def pass_and_share(train: Split, other: Split | None, options: Data) -> tuple[in
     return len(train) + len(other), len(other) / (len(train) + len(other))
 
 
+def least_crop(options: Data, image_size: int) -> float:
+    """The smallest share of an image's area that training shows."""
+    usual = _PHOTO_CROP if options.fit == "crop" else _CROP_THAT_SPARES_EDGES
+    return options.crop or (usual if image_size > _LARGEST_THUMBNAIL else 1.0)
+
+
 class TrainingBatches:
     """Batch number `step` depends on the seed and the step alone, so a run can resume anywhere."""
 
@@ -102,8 +108,7 @@ class TrainingBatches:
         self.rank, self.ranks = rank, ranks
         size = train.images.shape[1]
         self.shift, self.flip, self.turn = round(options.shift * size), bool(options.flip), bool(options.turn)
-        usual = _PHOTO_CROP if options.fit == "crop" else _CROP_THAT_SPARES_EDGES
-        self.crop = options.crop or (usual if size > _LARGEST_THUMBNAIL else 1.0)
+        self.crop = least_crop(options, size)
         epoch, share = pass_and_share(train, other, options)
         own = min(batch_size, epoch) // ranks
         self.batch_size = own * ranks

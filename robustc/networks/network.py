@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from robustc.classes import renamed_classes
 from robustc.console import say, warn
-from robustc.errors import some_of
+from robustc.errors import InputError, some_of
 from robustc.manifest import ModelSpec
 from robustc.networks.build import Traits, build, specify
 from robustc.networks.classifier import Classifier
@@ -63,6 +63,15 @@ def open_network(
 def at_input_size(spec: ModelSpec, size: int) -> ModelSpec:
     """A bilinear halving is the average over blocks already, so it needs no antialiasing."""
     return spec.model_copy(update={"input_size": size, "antialias": size < spec.image_size != 2 * size})
+
+
+def runs_at_both(spec: ModelSpec, size: int, other: int) -> bool:
+    """With one set of weights. A ViT has a position for each patch, and so cannot."""
+    try:
+        first, second = (build(at_input_size(spec, each)).state_dict().values() for each in (size, other))
+    except InputError:
+        return False
+    return [each.shape for each in first] == [each.shape for each in second]
 
 
 def read_weights(arch: str, shape: Shape) -> tuple[Pretrained | None, Traits]:

@@ -6,22 +6,25 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from robustc.data.batches import pass_and_share
+from robustc.data.batches import least_crop, pass_and_share
 from robustc.data.dataset import Dataset
 from robustc.errors import InputError
 from robustc.hardware import own_randomness
 from robustc.manifest import Choice
-from robustc.networks.network import Network
+from robustc.networks.network import Network, runs_at_both
 from robustc.pipeline.probe import Probe
 from robustc.recipe.schema import HUB, NAMED_WEIGHTS, Recipe, is_published
 from robustc.train.execution import Execution
 
 Choices = Mapping[str, Choice]  # by key
 FLIP, TURN, LIGHT, SIZE, EPOCHS = "data.flip", "data.turn", "data.light", "student.input_size", "train.epochs"
-AUTO_KEYS = FLIP, TURN, LIGHT, SIZE, EPOCHS
-MINUTES, STEPS = "train.minutes", "train.max_steps"
+TRAINING_SIZE, MINUTES, STEPS = "train.input_size", "train.minutes", "train.max_steps"
+AUTO_KEYS = FLIP, TURN, LIGHT, SIZE, TRAINING_SIZE, EPOCHS
 
 _LARGEST_THUMBNAIL, _SMALLEST_FOR_IMAGENET, _USUAL_SIZE = 32, 64, 112
+# FixRes (Touvron et al., 2019): crops magnify things, so a student does best on whole images that are enlarged as much.
+_MAGNIFICATION, _CROP_THAT_MAGNIFIES, _SIZE_STEP = 1.25, 0.5, 16
+_WORTH_MORE_PIXELS = 0.02  # of accuracy, since the student is slower ever after
 _IMAGES_FOR_MORE_PIXELS, _FEWEST_IMAGES_SEEN = 500, 16_000
 _FEW_OF_A_CLASS = 150  # images, which a student learns by heart
 _LEAST_FOR_NEW_CLASSES = 0.25  # of a new run's length
@@ -32,12 +35,12 @@ _PIXEL_PASSES_A_MINUTE = 6e8  # roughly what two CPU cores do
 class _Effort:
     """What a device is asked to do. It is counted in work and not in time, so that a recipe means one thing."""
 
-    larger_sizes: tuple[int, ...]
+    larger_sizes: tuple[int, ...]  # to learn at
     showings: int  # of each image, when there are two classes
     pixel_passes: float
 
 
-_ON_A_CPU, _ON_A_GPU = _Effort((144,), 26, 1.85e10), _Effort((160, 224), 52, 1e12)
+_ON_A_CPU, _ON_A_GPU = _Effort((144,), 17, 1.85e10), _Effort((160, 224), 34, 1e12)
 
 
 def value_of(recipe: Recipe, key: str) -> Any:
@@ -70,13 +73,17 @@ def choose(
 ) -> dict[str, Choice]:
     """A choice for each key that is `auto`. Those made `earlier` stand."""
     chooser, chosen = _Chooser(recipe, data, student, execution, Probe(data, student, execution)), {}
-    ways = {FLIP: chooser.flip, TURN: chooser.turn, LIGHT: chooser.light, SIZE: chooser.size, EPOCHS: chooser.epochs}
+    ways = chooser.flip, chooser.turn, chooser.light, chooser.size, chooser.training_size, chooser.epochs
     with own_randomness(execution.device):
-        for key, way in ways.items():
+        for key, way in zip(AUTO_KEYS, ways, strict=True):
             if value_of(recipe, key) == "auto":
                 chosen[key] = earlier.get(key) or way()
                 chooser.recipe = with_values(chooser.recipe, {key: chosen[key].value})
     return chosen
+
+
+def _rounded(size: float) -> int:
+    return _SIZE_STEP * round(size / _SIZE_STEP)
 
 
 @dataclass
@@ -114,7 +121,8 @@ class _Chooser:
         size, start = self.student.model.spec.input_size, self.student.weights
         if start and start.traits.input_size and share_to_learn(self.student, self.data) < 1:
             return Choice(value=start.traits.input_size, reason="the earlier student has that size")
-        larger = [each for each in self._effort.larger_sizes if size < each <= self.data.image_size]
+        trials = (each for each in self._effort.larger_sizes if size < each <= self.data.image_size)
+        size, *larger = sorted({self._kept_at(each) for each in (size, *trials)})
         if not larger:
             enlarged = ", which is too few for a network pretrained on ImageNet" * (size > self.data.image_size)
             return Choice(value=size, reason=f"the images have {self.data.image_size} px{enlarged}")
@@ -122,17 +130,21 @@ class _Chooser:
             why = f"{self._images:,} images are too few" if self.student.weights else "an untrained network is too slow"
             return Choice(value=size, reason=f"{why} to learn finer detail")
         right, reason = self.probe.accuracy_at(size), "more pixels would leave too little time for training"
-        for trial in (each for each in larger if self._affordable(each) >= self._wanted):
+        for trial in (each for each in larger if self._affordable(self._learned_at(each)) >= self._wanted):
             with suppress(InputError):  # some networks take only certain sizes
                 there = self.probe.accuracy_at(trial)
                 reason = f"a quick classifier gets {right:.1%} at {size} px and {there:.1%} at {trial}"
-                if there > right:
+                if there >= right + _WORTH_MORE_PIXELS:
                     size, right = trial, there
         return Choice(value=size, reason=reason)
 
+    def training_size(self) -> Choice:
+        if (size := self._learned_at(self._size)) < self._size:
+            return Choice(value=size, reason=f"crops at this size show things as large as whole images at {self._size}")
+        return Choice(value=size, reason="crops magnify little, or the network takes only one size")
+
     def epochs(self) -> Choice:
-        options, size = self.recipe.train, self.recipe.student.input_size or self.student.model.spec.input_size
-        assert size != "auto"
+        options, size = self.recipe.train, self._learned_at(self._size)
         per_pass = pass_and_share(self.data.train, self.data.other, self.recipe.data)[0]
         per_epoch = options.epoch_steps * options.batch_size if options.epoch_steps else per_pass
         share = share_to_learn(self.student, self.data)
@@ -144,6 +156,25 @@ class _Chooser:
             why = "which is what there is time for"
         shown = f"each of {self._images:,} images is shown about {epochs * per_epoch / self._images:,.0f} times"
         return Choice(value=epochs, reason=f"{shown}, {why}")
+
+    def _learned_at(self, size: int) -> int:
+        """The training size of a student that is kept at this one."""
+        if (given := self.recipe.train.input_size) != "auto":
+            return given or size
+        smaller = max(_rounded(size / _MAGNIFICATION), _USUAL_SIZE)
+        magnified = smaller < size and least_crop(self.recipe.data, self.data.image_size) <= _CROP_THAT_MAGNIFIES
+        return smaller if magnified and runs_at_both(self.student.model.spec, smaller, size) else size
+
+    def _kept_at(self, size: int) -> int:
+        """The reverse."""
+        larger = min(_rounded(size * _MAGNIFICATION), self.data.image_size)
+        return larger if self.recipe.train.input_size == "auto" and self._learned_at(larger) < larger else size
+
+    @property
+    def _size(self) -> int:
+        size = self.recipe.student.input_size or self.student.model.spec.input_size
+        assert size != "auto"
+        return size
 
     @property
     def _effort(self) -> _Effort:

@@ -26,7 +26,7 @@ from robustc.methods.registry import method_class
 from robustc.networks.build import build
 from robustc.networks.classifier import Classifier, Output
 from robustc.networks.hub import weights_file
-from robustc.networks.network import Network, at_input_size, open_network
+from robustc.networks.network import Network, at_input_size, open_network, runs_at_both
 from robustc.networks.pretrained import Pretrained
 from robustc.pipeline.choices import (
     EPOCHS,
@@ -74,6 +74,12 @@ class Job:
         return self.data.record(self.recipe.data).fingerprint
 
     @property
+    def training_spec(self) -> ModelSpec:
+        size = self.recipe.train.input_size
+        assert size != "auto"
+        return at_input_size(self.spec, size) if size and size != self.spec.input_size else self.spec
+
+    @property
     def images_seen(self) -> int:
         """By the student over its whole training, with repeats."""
         options, data = self.recipe.train, self.data
@@ -86,7 +92,8 @@ class Job:
         """It keeps a student from learning its images by heart, and slows one that sees too many to do so."""
         if self.recipe.data.mixup != "auto":
             return self.recipe.data.mixup
-        return float(np.interp(self.images_seen / self.own_images, _SHOWINGS_FOR_MIXUP, (0, 1)))
+        showings = self.images_seen / self.own_images / (2 if self.recipe.train.awp else 1)  # AWP does the same job
+        return float(np.interp(showings, _SHOWINGS_FOR_MIXUP, (0, 1)))
 
     @cached_property
     def strangers(self) -> Split | None:
@@ -135,7 +142,7 @@ class Job:
 
     def _trainer(self, teacher: Classifier | None, natural: Classifier | None, answers: Output | None) -> Trainer:
         reseed(self.execution.device, self.recipe.seed)
-        student = build(self.spec)
+        student = build(self.training_spec)
         if self.start is not None:
             weights = Pretrained.read(self.start, self.spec.arch)
             weights.load_into(student, weights.head_rows(student, self.data.classes), self.data.classes)
@@ -214,6 +221,10 @@ def prepare(
     own_images = len(data.train) + len(data.other or ())
     start = weights.path if weights else None
     job = Job(loaded.name, recipe, data, spec, student.macs(), start, execution, own_images, chosen)
+    if (size := job.training_spec.input_size) != spec.input_size and not runs_at_both(spec, size, spec.input_size):
+        raise InputError(
+            f"{spec.arch} cannot learn at {size} px and then run at {spec.input_size}. Set train.input_size=null."
+        )
     if earlier and MINUTES in earlier and earlier[MINUTES].value == recipe.train.minutes:
         return job.with_choices({key: earlier[key] for key in (MINUTES, EPOCHS, STEPS)})
     return job

@@ -182,7 +182,7 @@ class Data(Strict):
     to 96 px; above that 0.4, or 0.9 with another `fit` than `crop`."""
     mixup: Annotated[Literal["auto"] | Share, _or_auto(Share)] = 0.0
     """This share of the images are blended with another, and their labels alike. `auto` rises from 0 to 1 as training
-    shows each image from 20 to 50 times."""
+    shows each image from 20 to 50 times, or twice that with `train.awp`."""
     balance: bool = False
     """Draw each class equally often, and weigh them equally when choosing the epoch."""
     extra: Location | None = None
@@ -362,6 +362,9 @@ class Train(Strict):
     """Accumulate gradients over parts of at most this many images, to save memory."""
     max_steps: Count | None = None
     """Stop after this many steps, with the schedule squeezed to fit."""
+    input_size: Annotated[Literal["auto"] | ImageSize | None, _or_auto(ImageSize | None)] = None
+    """Learn at this size, and keep the student at `student.input_size`. [`auto`](photos.md#what-is-chosen-for-you)
+    makes up for the crops. If null, the two are the same."""
     optimizer: Annotated[str, one_of("sgd", "adamw", "muon")] = "sgd"
     """`sgd`, [`muon`](training.md#speed), or `adamw`, under which biases, norms and a ViT's embeddings
     do not decay."""
@@ -469,7 +472,8 @@ class Recipe(Strict):
     @property
     def passes(self) -> int:
         """Through the student, for each image of a step. A backward pass counts as one for pixels, one for weights."""
-        return 3 + 2 * (self.attack.steps or 1) * self.method.uses_attack + bool(self.train.anchor)
+        learning = 3 * (1 + bool(self.train.awp))
+        return learning + 2 * (self.attack.steps or 1) * self.method.uses_attack + bool(self.train.anchor)
 
     @property
     def attacks_teacher(self) -> bool:

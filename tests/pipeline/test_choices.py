@@ -164,6 +164,37 @@ def test_more_pixels_are_taken_if_they_help_and_there_are_images_enough(monkeypa
     assert (job.recipe.student.input_size, job.spec.input_size, job.spec.antialias) == (size, size, size == 144)
 
 
+@pytest.mark.parametrize(
+    ("keys", "learned", "kept"),
+    [
+        ({}, 112, 144),
+        ({"student.input_size": 224}, 176, 224),
+        ({"student.input_size": 112}, 112, 112),
+        ({"data.image_size": 128}, 112, 128),
+        ({"data.image_size": 64}, 64, 64),
+        ({"data.fit": "pad"}, 112, 112),
+        ({"student": {"arch": "timm/test_vit", "input_size": "auto"}}, 112, 112),
+    ],
+)
+def test_a_student_learns_at_fewer_pixels_only_where_crops_magnify_and_its_weights_allow(keys, learned, kept):
+    write_scenes(Path("photos"), {"a": 20, "b": 20})
+    job = job_for(**{"data.image_size": 224, "student.input_size": "auto", "train.input_size": "auto"} | keys)
+    assert (job.trainer(None).learner.student.spec.input_size, job.spec.input_size) == (learned, kept)
+
+
+def test_a_student_that_learned_small_has_the_weights_of_a_small_one_and_is_kept_large():
+    write(STRIPES, count=20)
+    keys = {"train.epochs": 1, "data.flip": False, "data.light": False}
+    robustc.distill(RECIPE, keys | {"student.input_size": 32}, "small")
+    robustc.distill(RECIPE, keys | {"student.input_size": 40, "train.input_size": 32}, "large")
+    small, large = robustc.load("small"), robustc.load("large")
+    torch.testing.assert_close(large.plain_state_dict(), small.plain_state_dict(), rtol=0, atol=0)
+    assert (small.spec.input_size, large.spec.input_size) == (32, 40)
+    vit = {"student": {"arch": "timm/test_vit", "input_size": 48}, "train.input_size": 32}
+    with pytest.raises(robustc.InputError, match="cannot learn at 32 px and then run at 48"):
+        job_for(**vit)
+
+
 def test_the_length_grows_with_the_images_until_the_device_has_no_more_time(monkeypatch):
     monkeypatch.setattr(choices, "_FEWEST_IMAGES_SEEN", 1)
     keys = {"data.source": "sample", "train.epochs": "auto", "train.epoch_steps": 10}

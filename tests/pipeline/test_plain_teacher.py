@@ -170,8 +170,9 @@ def test_each_stored_answer_is_the_teachers_for_that_very_image_and_none_is_aske
 
 @pytest.mark.slow
 def test_mixup_rises_as_images_repeat_and_blends_pixels_labels_and_answers_alike(photos):
-    students = [planned(photos | {"train.epoch_steps": steps})[-1] for steps in (15, 30, 60)]  # of 16, from 12 images
+    students = [planned(photos | {"train.epoch_steps": steps})[-1] for steps in (30, 60, 120)]  # of 16, from 12 images
     assert [student.job.mixup for student in students] == pytest.approx([0, 2 / 3, 1])
+    assert planned(photos | {"train.epoch_steps": 30, "train.awp": 0})[-1].job.mixup == pytest.approx(2 / 3)
 
     labels = torch.from_numpy(students[2].job.data.train.labels)
     stored = Output(labels[:, None].expand(-1, 64).float(), 50.0 * torch.eye(3)[labels])
