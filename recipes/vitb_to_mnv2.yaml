@@ -16,4 +16,4 @@ without_gpu:
   student: {weights: timm, input_size: auto}
   method: {label_share: 0.5, clean_pass: false}
   attack: {name: n_fgsm, warmup: 0.15}
-  train: {epochs: auto, max_steps: 4600, optimizer: muon, lr: 0.03, weight_decay: 2e-3, warmup: 0.1}
+  train: {epochs: auto, max_steps: 4600, optimizer: muon, lr: 0.03, weight_decay: 2e-3, warmup: 0.1, keep: last}
