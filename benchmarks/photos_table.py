@@ -41,7 +41,7 @@ ROWS = {
 
 def settings(row: Row, root: Path, changes: list[str]) -> list[str]:
     keys = [f"data.source={root / row.photos}", f"student.arch={row.student}"]
-    keys += ["evaluate.suite=standard", "evaluate.limit=null", *changes]
+    keys += ["evaluate.suite=screened", "evaluate.limit=null", *changes]
     if row.unlabelled:
         keys.append(f"data.unlabelled={root / row.photos}-unlabelled")
     if not row.teacher:
