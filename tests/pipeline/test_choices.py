@@ -205,7 +205,8 @@ def test_the_length_grows_with_the_images_until_the_device_has_no_more_time(monk
 
 
 @pytest.mark.gpu
-def test_a_gpu_is_given_more_to_do():
+def test_a_gpu_is_given_more_to_do(monkeypatch):
+    monkeypatch.setattr(choices, "_FEWEST_IMAGES_SEEN", 1)
     write(STRIPES, count=400)
     on_cpu, on_gpu = (job_for(**{"train.epochs": "auto", "train.device": each}) for each in ("cpu", "cuda"))
     assert on_gpu.images_seen > 1.9 * on_cpu.images_seen and on_gpu.recipe.data.light
