@@ -26,7 +26,7 @@ KINDS = {
     "fgsm": Kind("FGSM", "one-step", 1),
     "pgd": Kind("PGD on cross-entropy", "iterative", 20),
     "mim": Kind("MIM", "iterative", 10),
-    "eot": Kind("MIM on gradients taken under noise", "iterative", 40),
+    "eot": Kind("MIM on gradients taken under noise", "iterative", 100),
     "cw": Kind("PGD on the CW margin", "iterative", 20),
     "apgd-ce": Kind("APGD on cross-entropy", "iterative", 100),
     "apgd-t": Kind("Targeted APGD", "iterative", 100, 9, targeted=True),
