@@ -4,7 +4,6 @@ threat: {norm: linf, eps: 4/255}
 student: {arch: resnet18, weights: timm}
 method: {name: pgd_at}
 attack: {name: pgd, steps: 2, warmup: 0.3}
-# At the whole rate the network forgets its classes, and so short a run cannot teach them again.
-train: {epochs: 4, epoch_steps: 65, batch_size: 16, optimizer: adamw, lr: auto, lr_scale: 1/3, weight_decay: 0.05,
+train: {epochs: 4, epoch_steps: 65, batch_size: 16, optimizer: adamw, lr: auto, lr_scale: auto, weight_decay: 0.05,
         schedule: cosine, warmup: 0.1, clip_grad_norm: 1, keep: last}
 evaluate: {suite: quick, limit: 100}

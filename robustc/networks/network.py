@@ -67,6 +67,8 @@ def at_input_size(spec: ModelSpec, size: int) -> ModelSpec:
 
 def runs_at_both(spec: ModelSpec, size: int, other: int) -> bool:
     """With one set of weights. A ViT has a position for each patch, and so cannot."""
+    if not spec.built_by_timm:
+        return True
     try:
         first, second = (build(at_input_size(spec, each)).state_dict().values() for each in (size, other))
     except InputError:

@@ -19,7 +19,6 @@ from robustc.train.execution import Execution
 Choices = Mapping[str, Choice]  # by key
 FLIP, TURN, LIGHT, SIZE, EPOCHS = "data.flip", "data.turn", "data.light", "student.input_size", "train.epochs"
 TRAINING_SIZE, MINUTES, STEPS = "train.input_size", "train.minutes", "train.max_steps"
-AUTO_KEYS = FLIP, TURN, LIGHT, SIZE, TRAINING_SIZE, EPOCHS
 
 _LARGEST_THUMBNAIL, _SMALLEST_FOR_IMAGENET, _USUAL_SIZE = 32, 64, 112
 # FixRes (Touvron et al., 2019): crops magnify things, so a student does best on whole images that are enlarged as much.
@@ -73,11 +72,10 @@ def choose(
 ) -> dict[str, Choice]:
     """A choice for each key that is `auto`. Those made `earlier` stand."""
     chooser, chosen = _Chooser(recipe, data, student, execution, Probe(data, student, execution)), {}
-    ways = chooser.flip, chooser.turn, chooser.light, chooser.size, chooser.training_size, chooser.epochs
     with own_randomness(execution.device):
-        for key, way in zip(AUTO_KEYS, ways, strict=True):
+        for key, way in AUTO_KEYS.items():
             if value_of(recipe, key) == "auto":
-                chosen[key] = earlier.get(key) or way()
+                chosen[key] = earlier.get(key) or way(chooser)
                 chooser.recipe = with_values(chooser.recipe, {key: chosen[key].value})
     return chosen
 
@@ -196,3 +194,14 @@ class _Chooser:
         if options.minutes and self._effort is _ON_A_CPU:
             work = options.minutes * _PIXEL_PASSES_A_MINUTE
         return min(work / (size**2 * self.recipe.passes), (options.max_steps or math.inf) * options.batch_size)
+
+
+# In order, since a choice may rest on those before it.
+AUTO_KEYS = {
+    FLIP: _Chooser.flip,
+    TURN: _Chooser.turn,
+    LIGHT: _Chooser.light,
+    SIZE: _Chooser.size,
+    TRAINING_SIZE: _Chooser.training_size,
+    EPOCHS: _Chooser.epochs,
+}

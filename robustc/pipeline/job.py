@@ -217,7 +217,8 @@ def prepare(
         update={"started_from": file_hash(weights.path) if weights else None, **about_pixels}
     )
     own_start = recipe.student.weights == OWN_WEIGHTS or share_to_learn(network, data) < 1
-    recipe = recipe.model_copy(update={"train": with_suited_rate(recipe.train, student, bool(weights), own_start)})
+    rated = with_suited_rate(recipe.train, network.model, bool(weights), own_start)
+    recipe = recipe.model_copy(update={"train": rated})
     own_images = len(data.train) + len(data.other or ())
     start = weights.path if weights else None
     job = Job(loaded.name, recipe, data, spec, student.macs(), start, execution, own_images, chosen)

@@ -80,11 +80,14 @@ class Probe:
     def _as_they_are(self) -> list[Tensor]:
         return self._features(lambda x: x)
 
+    @cached_property
+    def _kinds(self) -> list[Callable[[Tensor], Tensor]]:
+        """Features that need no network, and those of the student's pretrained start."""
+        size = self.student.model.spec.input_size
+        return [edges, colours, *([self._pretrained(size)] if self.student.weights else [])]
+
     def _features(self, change: Callable[[Tensor], Tensor]) -> list[Tensor]:
-        """Of each kind: those that need no network, and those of the student's pretrained start."""
-        spec = self.student.model.spec
-        kinds = [edges, colours, *([self._pretrained(spec.input_size)] if self.student.weights else [])]
-        batches = [[kind(x).cpu() for kind in kinds] for x in map(change, self._pixels(spec))]
+        batches = [[kind(x).cpu() for kind in self._kinds] for x in map(change, self._pixels(self.student.model.spec))]
         return [torch.cat(parts) for parts in zip(*batches, strict=True)]
 
     def _pixels(self, spec: ModelSpec) -> Iterator[Tensor]:

@@ -100,7 +100,10 @@ class Training(Stage):
         run, trainer = Run(self.folder), self._trainer
         save_student(run, trainer.best)
         save_gallery(run, self.job.data.test)
-        about_teacher = self._check.warnings(trainer.kept_student()) if self._check else []
+        about_teacher = []
+        if self._check:
+            (student := build(self.spec)).load_state_dict(trainer.best)
+            about_teacher = self._check.warnings(student)
         about_images = self.job.data.warnings + (self.labelling.warnings() if self.labelling else [])
         run.update_manifest(
             weights_sha256=file_hash(run.weights_file),

@@ -370,8 +370,9 @@ class Train(Strict):
     do not decay."""
     lr: Annotated[Literal["auto"] | Positive, _or_auto(Positive)] = 0.1
     """The peak rate, or `auto` for [one that suits](teachers.md#rates) the network and the optimiser."""
-    lr_scale: Positive = 1.0
-    """Multiplies the rate that `auto` picks."""
+    lr_scale: Annotated[Literal["auto"] | Positive, _or_auto(Positive)] = 1.0
+    """Multiplies the rate that `lr: auto` picks. Its own `auto` follows [the size of the start's
+    weights](teachers.md#rates)."""
     head_lr: Positive | None = None
     """The last layer's peak rate, for a new head. If null, `lr`."""
     momentum: Annotated[Share, Field(lt=1)] = 0.9

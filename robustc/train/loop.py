@@ -14,8 +14,6 @@ from robustc.data.dataset import Dataset
 from robustc.errors import RobustcError
 from robustc.files import write_text
 from robustc.hardware import reseed, wait_for
-from robustc.networks.build import build
-from robustc.networks.classifier import Classifier
 from robustc.networks.store import snapshot
 from robustc.runs import Run
 from robustc.train import board
@@ -89,12 +87,6 @@ class Trainer:
                     break
         if stop or interrupted.is_set():
             raise KeyboardInterrupt
-
-    def kept_student(self) -> Classifier:
-        """After `fit`: a network with the best epoch's weights."""
-        student = build(self.learner.student.spec)
-        student.load_state_dict(self.best)
-        return student
 
     def speed_up(self, check: bool = True) -> None:
         """On a GPU, capture the step."""

@@ -139,3 +139,21 @@ def test_the_scale_changes_only_a_rate_that_was_picked():
         return with_suited_rate(Train(optimizer="adamw", lr_scale="1/3", **keys), network(), pretrained=True).lr
 
     assert (rate(lr="auto"), rate(lr=0.002)) == (pytest.approx(1e-3), 0.002)
+
+
+def test_a_start_learns_the_same_whatever_the_size_of_its_weights():
+    """Under BatchNorm the two starts are one function, so an update must change them alike."""
+
+    def change(times):
+        torch.manual_seed(0)
+        model, x = network().train(), torch.rand(16, 3, 32, 32)
+        weights = [each.weight for each in model.modules() if isinstance(each, torch.nn.Conv2d)]
+        for weight in weights:
+            weight.data *= times
+        rate = with_suited_rate(Train(optimizer="adamw", lr="auto", lr_scale="auto"), model, pretrained=True).lr
+        before = model(x)
+        before[:, 0].square().mean().backward()
+        torch.optim.AdamW(weights, rate / 100).step()
+        return float((model(x) - before).detach().norm())
+
+    assert change(7) == pytest.approx(change(1), rel=0.1)
