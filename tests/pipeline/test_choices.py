@@ -13,9 +13,10 @@ from PIL import Image
 
 import robustc
 from helpers import TINY, assert_same_run, cli, network, refused, scene, sets, stop_after, write_scenes
+from robustc.networks.build import build
 from robustc.networks.store import snapshot
 from robustc.pipeline import choices
-from robustc.pipeline.job import prepare
+from robustc.pipeline.job import network_for, prepare
 from robustc.pipeline.probe import Probe
 from robustc.pipeline.training import Pace, Training
 from robustc.recipe.load import load_recipe
@@ -115,6 +116,20 @@ def test_images_are_turned_only_where_they_are_few_and_their_angle_says_nothing(
     job = job_for(**{"data.turn": "auto"} | keys)
     assert why in job.chosen["data.turn"].reason
     assert job.trainer(None).batches.turn == ("keeps its class" in why)
+
+
+def test_a_probe_sees_the_same_random_views_the_first_time():
+    write(TEXTURES)
+    job, start = job_for(), Path("start.safetensors")
+    safetensors.torch.save_file(snapshot(build(job.spec).plain_state_dict()), start)
+    shape = job.recipe.student.model_copy(update={"weights": str(start)})
+    probe = Probe(job.data, network_for(job.data, job.spec.arch, shape), job.execution)
+
+    def features():
+        torch.manual_seed(0)
+        return probe._features(lambda x: x * torch.rand_like(x))
+
+    torch.testing.assert_close(features(), features())
 
 
 @pytest.mark.slow
