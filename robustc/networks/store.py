@@ -39,7 +39,7 @@ def save_student(run: Run, tensors: Mapping[str, Tensor]) -> None:
 def load_student(run: Run) -> Classifier:
     manifest = run.manifest()
     _check_unchanged(run.weights_file, manifest.weights_sha256)
-    model = _built(manifest.model)
+    model = ready_to_load(manifest.model)
     try:
         model.load_state_dict(safetensors.torch.load_file(run.weights_file))
     except (RuntimeError, safetensors.SafetensorError):
@@ -57,7 +57,9 @@ def load_student(run: Run) -> Classifier:
 def load_teacher(record: TeacherRecord, student: ModelSpec) -> Classifier:
     """The teacher, taking the same pixels as `student` and resizing them itself."""
     _check_unchanged(Path(record.weights), record.weights_sha256)
-    model = _built(record.model.model_copy(update={"image_size": student.image_size, "channels": student.channels}))
+    model = ready_to_load(
+        record.model.model_copy(update={"image_size": student.image_size, "channels": student.channels})
+    )
     rows = record.head_rows or list(range(record.model.class_count))
     if record.model.graph:
         model.backbone.rows = rows  # type: ignore[assignment]
@@ -66,7 +68,8 @@ def load_teacher(record: TeacherRecord, student: ModelSpec) -> Classifier:
     return model
 
 
-def _built(spec: ModelSpec) -> Classifier:
+def ready_to_load(spec: ModelSpec) -> Classifier:
+    """In eval mode. Building it uses up none of the caller's random numbers."""
     with torch.random.fork_rng(devices=[]):
         return build(spec).eval()
 

@@ -12,11 +12,11 @@ from robustc.data.batches import in_order
 from robustc.data.dataset import Dataset
 from robustc.data.listing import Split
 from robustc.errors import some_of
-from robustc.hardware import own_randomness, reseed
+from robustc.hardware import reseed
 from robustc.manifest import ModelSpec
-from robustc.networks.build import build
 from robustc.networks.classifier import levelled, resized
 from robustc.networks.network import Network, at_input_size
+from robustc.networks.store import ready_to_load
 from robustc.speed.fold import FrozenCopy
 from robustc.train.execution import Execution
 from robustc.train.probes import colours, edges, harmed, right_when_left_out
@@ -96,8 +96,7 @@ class Probe:
 
     def _pretrained(self, size: int) -> Callable[[Tensor], Tensor]:
         assert self.student.weights is not None
-        with own_randomness(self.execution.device):  # it may be built amid the draws of a change
-            model = build(at_input_size(self.student.model.spec, size).model_copy(update={"levels": False}))
+        model = ready_to_load(at_input_size(self.student.model.spec, size).model_copy(update={"levels": False}))
         self.student.weights.load_into(model, None)
         net = FrozenCopy(model.to(self.execution.device), self.execution.dtype)
         return lambda x: net(x).features.nan_to_num(0, 0, 0)
